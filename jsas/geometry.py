@@ -1,0 +1,75 @@
+"""What a track can see and resolve, worked out on the host in float64."""
+
+import itertools
+
+import numpy as np
+
+from jsas.grid import Grid
+from jsas.sonar import Sonar
+
+
+def delays(sonar: Sonar, point: np.ndarray) -> np.ndarray:
+    """The sample [pings], with its fraction, at which the echo of a point in world coordinates starts."""
+    return _as_samples(sonar, sum(np.linalg.norm(track - point, axis=1) for track in sonar.world_tracks()))
+
+
+def _as_samples(sonar: Sonar, path: np.ndarray) -> np.ndarray:
+    return (path / np.asarray(sonar.sound_speed) - np.asarray(sonar.start_time)) * float(sonar.sample_rate)
+
+
+def reach(sonar: Sonar, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds [pings] on the earliest and the latest sample at which an echo from the grid starts."""
+    low, high = grid.world_bounds()
+    nearest = sum(np.linalg.norm(track - track.clip(low, high), axis=1) for track in sonar.world_tracks())
+    corners = itertools.product(*zip(low, high, strict=True))
+    return _as_samples(sonar, nearest), np.max([delays(sonar, np.array(corner)) for corner in corners], 0)
+
+
+def look_vectors(sonar: Sonar, point: np.ndarray) -> np.ndarray:
+    """The sum [pings, 3] of the unit vectors from a point in world coordinates to tx and to rx.
+
+    A ping measures the scene's spectrum at this vector times frequency / sound speed.
+    """
+    rays = [track - point for track in sonar.world_tracks()]
+    return sum(ray / np.maximum(np.linalg.norm(ray, axis=1, keepdims=True), 1e-12) for ray in rays)
+
+
+def look_angles(sonar: Sonar, point: np.ndarray) -> np.ndarray:
+    """The azimuth [pings], rad counter-clockwise from +x, from which each ping sees a point."""
+    look = look_vectors(sonar, point)
+    return np.arctan2(look[:, 1], look[:, 0])
+
+
+def aperture(angles: np.ndarray) -> tuple[float, float]:
+    """The start and the length, rad, of the shortest arc that holds the angles; 2π long if no gap stands out."""
+    ordered = np.unique(angles % (2 * np.pi))
+    gaps = np.diff(ordered, append=ordered[0] + 2 * np.pi)
+    if gaps.max() < np.pi / 2 and gaps.max() <= 3 * np.median(gaps[gaps > gaps.mean() / 10]):
+        return float(ordered[0]), 2 * np.pi
+    return float(ordered[(gaps.argmax() + 1) % len(gaps)]), float(2 * np.pi - gaps.max())
+
+
+def spectral_support(sonar: Sonar, point: np.ndarray) -> np.ndarray:
+    """The lowest and highest spatial frequency [2, 3], cycles/m along x, y and z, measured about a point."""
+    look = look_vectors(sonar, point) / np.asarray(sonar.sound_speed)[:, None]
+    if sonar.beam is not None:
+        width = min(float(sonar.beam.tx_width), float(sonar.beam.rx_width)) * np.sqrt(2)
+        ray = point - sonar.world_tracks()[0]
+        off_axis = np.angle((ray[:, 0] + 1j * ray[:, 1]) * np.exp(-1j * np.asarray(sonar.beam.heading)))
+        lit = abs(off_axis) <= min(width, float(sonar.beam.field_of_view)) / 2
+        look = look[lit] if lit.any() else look
+    frequencies = np.concatenate([look * f for f in sonar.band()])
+    return np.stack([frequencies.min(0), frequencies.max(0)])
+
+
+def resolution(sonar: Sonar, point: np.ndarray) -> np.ndarray:
+    """The Rayleigh resolution [3], m along x, y and z: one over the span of spatial frequencies.
+
+    It is also the coarsest pixel pitch at which the complex image is not aliased.
+    """
+    return 1 / np.maximum(np.ptp(spectral_support(sonar, point), axis=0), 1e-12)
+
+
+def centre(grid: Grid) -> np.ndarray:
+    """The middle of a grid [3], in world coordinates."""
+    return grid.world_bounds().mean(0)

@@ -1,0 +1,255 @@
+"""The CPU's inner loops, compiled by Numba. Complex arrays arrive as pairs of floats.
+
+Points are taken a short run at a time, in separate passes, so that all but the table look-up vectorises.
+Numba's cache watches only this file: after editing one that it imports, touch this one.
+"""
+
+from functools import partial
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from jsas.kernels import model, simd
+from jsas.kernels.model import OFFSET, RATE, RX, TX, WAVENUMBER
+from jsas.kernels.table import GUARD, PHASES, TAPS, WIDTH, table_length
+
+RUN = 256  # points in a pass
+GROUP = 4  # pings that share a run while it is in cache
+TURN = np.float32(2 * np.pi)
+
+Floats = np.ndarray
+Variant = tuple[bool, bool, bool]
+
+# NaNs are kept: ruling them out would let one become a wild index.
+_options = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
+for _function in (model.distance, model.position, model.lobe, model.polynomial, model.gain, table_length):
+    register_jitable(forceinline=True, **_options)(_function)
+_inner = partial(register_jitable, forceinline=True, **_options)()
+_outer = numba.njit(nogil=True, cache=True, **_options)
+
+
+@_inner
+def _row(pings: Floats, p: int) -> tuple:
+    """A ping by value, so that the loops hold it in registers."""
+    r = pings[p]
+    return r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11], r[12], r[13]
+
+
+@_inner
+def _zeros(count: int) -> Floats:
+    """Floats that start on a cache line, so that no vector straddles two."""
+    floats = np.zeros(count + 16, np.float32)
+    start = -np.int64(floats.ctypes.data // 4) % 16
+    return floats[start : start + count]
+
+
+@_inner
+def _workspace() -> tuple:
+    slots, rows = _zeros(2 * GROUP * RUN).reshape(2, -1), _zeros(4 * RUN).reshape(4, RUN)
+    return slots[0].view(np.uint32), slots[1], rows[0], rows[1], rows[2], rows[3]
+
+
+@_inner
+def _locate(
+    ping: tuple, x: Floats, y: Floats, z: Floats, length: int, variant: Variant, work: tuple, slot: int
+) -> None:
+    """Fills the workspace with each point's two ranges and gain, and one slot of it with its entry and share."""
+    index, share = work[0][RUN * slot :], work[1][RUN * slot :]
+    outward, back, real, imaginary = work[2:]
+    top = np.float32(length - 2)
+    monostatic = ping[TX] == ping[RX] and ping[TX + 1] == ping[RX + 1] and ping[TX + 2] == ping[RX + 2]
+    for i in range(len(x)):
+        outward[i] = model.distance(np, ping, TX, x[i], y[i], z[i])
+        back[i] = outward[i] if monostatic else model.distance(np, ping, RX, x[i], y[i], z[i])
+        position = model.position(ping, outward[i] + back[i])
+        inside = position if position > model.ZERO else model.ZERO
+        entry = np.int32(inside if inside < top else top)
+        index[i], share[i] = entry, position - np.float32(entry)
+    if variant[0] or variant[1] or variant[2]:
+        for i in range(len(x)):
+            real[i], imaginary[i] = model.gain(np, variant, ping, x[i], y[i], outward[i], back[i])
+
+
+@_inner
+def _sphere(x: Floats, y: Floats, z: Floats) -> tuple:
+    """The centre and radius of a sphere that holds the points."""
+    cx, cy, cz = x.mean(), y.mean(), z.mean()
+    radius = np.float32(0)
+    for i in range(len(x)):
+        radius = max(radius, (x[i] - cx) ** 2 + (y[i] - cy) ** 2 + (z[i] - cz) ** 2)
+    return cx, cy, cz, np.sqrt(radius)
+
+
+@_inner
+def _window(ping: tuple, sphere: tuple, length: int) -> tuple[int, int]:
+    """The range of trace values whose table entries the points can reach."""
+    x, y, z, radius = sphere
+    path = model.distance(np, ping, TX, x, y, z) + model.distance(np, ping, RX, x, y, z)
+    middle, margin = model.position(ping, path), abs(ping[RATE]) * (2 * radius + 1e-5 * path) + 2 * PHASES
+    count = (length - 2 * GUARD) // PHASES
+    first, last = (middle - margin) / PHASES, (middle + margin) / PHASES
+    return int(min(first, count)) if first > 0 else 0, int(max(last, 0)) if last < count else count
+
+
+@_inner
+def _upsample(trace: Floats, entries: Floats, first: int, last: int) -> None:
+    source, target = trace[2 * first :], entries[2 * (GUARD + PHASES * first) :]
+    for m in range(last - first):
+        for phase in range(PHASES):
+            for part in range(2):
+                total = model.ZERO
+                for k in range(WIDTH):
+                    total += TAPS[phase, k] * source[2 * (m + k) + part]
+                target[2 * (PHASES * m + phase) + part] = total
+
+
+@_inner
+def _downsample(pairs: Floats, trace: Floats, first: int, last: int, scratch: Floats) -> None:
+    """The transpose of `_upsample`, from a table whose entries also hold what they owe to the next one."""
+    source, count = pairs[4 * (GUARD + PHASES * first) - 2 :], last - first
+    for j in range(PHASES * count):
+        scratch[2 * j] = source[4 * j] + source[4 * j + 2]
+        scratch[2 * j + 1] = source[4 * j + 1] + source[4 * j + 3]
+    for k in range(WIDTH):
+        target = trace[2 * (first + k) :]
+        for m in range(count):
+            for part in range(2):
+                total = model.ZERO
+                for phase in range(PHASES):
+                    total += TAPS[phase, k] * scratch[2 * (PHASES * m + phase) + part]
+                target[2 * m + part] += total
+
+
+@_inner
+def _read(pairs: Floats, i: int, share: float) -> tuple:
+    """The interpolated value and the slope of a pair of entries, each as real and imaginary parts."""
+    slope_re, slope_im = pairs[4 * i + 2] - pairs[4 * i], pairs[4 * i + 3] - pairs[4 * i + 1]
+    return pairs[4 * i] + share * slope_re, pairs[4 * i + 1] + share * slope_im, slope_re, slope_im
+
+
+@_outer
+def gather(traces: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, variant: Variant, values: Floats) -> None:
+    """Writes `values`, the sum over all pings at each point."""
+    length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
+    index, share, _, _, real, imaginary = work
+    tables, pairs, sums = _zeros(GROUP * 2 * length), _zeros(4 * RUN), _zeros(4 * len(x))
+    weighted = variant[0] or variant[1] or variant[2]
+    values[:] = 0
+    for group in range(0, len(pings), GROUP):
+        members = min(GROUP, len(pings) - group)
+        index[members * RUN :] = 0  # absent members read a guard
+        for k in range(members):
+            first, last = _window(_row(pings, group + k), sphere, length)
+            _upsample(traces[group + k], tables[2 * length * k :], first, last)
+        for start in range(0, len(x), RUN):
+            stop, total, target = min(start + RUN, len(x)), sums[4 * start :], values[2 * start :]
+            for k in range(members):
+                slot = 0 if weighted else k
+                _locate(
+                    _row(pings, group + k), x[start:stop], y[start:stop], z[start:stop], length, variant, work, slot
+                )
+                if weighted:
+                    for i in range(stop - start):
+                        simd.copy(pairs, 4 * i, tables, 2 * (length * k + index[i]))
+                    for i in range(stop - start):
+                        re, im, _, _ = _read(pairs, i, share[i])
+                        target[2 * i] += re * real[i] - im * imaginary[i]
+                        target[2 * i + 1] += re * imaginary[i] + im * real[i]
+            if not weighted:
+                for i in range(stop - start):
+                    for k in range(GROUP):
+                        simd.blend(total, 4 * i, tables, 2 * (length * k + index[RUN * k + i]), share[RUN * k + i])
+    for i in range(len(x)):
+        values[2 * i] += sums[4 * i] + sums[4 * i + 2]
+        values[2 * i + 1] += sums[4 * i + 1] + sums[4 * i + 3]
+
+
+@_outer
+def scatter(values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, variant: Variant, traces: Floats) -> None:
+    """Writes `traces`, the transpose of `gather`."""
+    length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
+    index, share, _, _, real, imaginary = work
+    # Entries are four wide and never overlap, so one point's store forwards to the next point's load.
+    tables, scratch, pairs = _zeros(GROUP * 4 * length), _zeros(2 * length), _zeros(4 * RUN)
+    weighted = variant[0] or variant[1] or variant[2]
+    traces[:] = 0
+    for group in range(0, len(pings), GROUP):
+        members = min(GROUP, len(pings) - group)
+        index[members * RUN :] = 0  # absent members write to a guard
+        for start in range(0, len(x), RUN):
+            stop, source = min(start + RUN, len(x)), values[2 * start :]
+            for k in range(members):
+                slot = 0 if weighted else k
+                _locate(
+                    _row(pings, group + k), x[start:stop], y[start:stop], z[start:stop], length, variant, work, slot
+                )
+                if weighted:
+                    for i in range(stop - start):
+                        pairs[4 * i] = pairs[4 * i + 2] = source[2 * i] * real[i] - source[2 * i + 1] * imaginary[i]
+                        pairs[4 * i + 1] = pairs[4 * i + 3] = source[2 * i] * imaginary[i] + source[2 * i + 1] * real[i]
+                    for i in range(stop - start):
+                        simd.blend(tables, 4 * (length * k + index[i]), pairs, 4 * i, share[i])
+            if not weighted:
+                for i in range(stop - start):
+                    pairs[4 * i] = pairs[4 * i + 2] = source[2 * i]
+                    pairs[4 * i + 1] = pairs[4 * i + 3] = source[2 * i + 1]
+                for i in range(stop - start):
+                    for k in range(GROUP):
+                        simd.blend(tables, 4 * (length * k + index[RUN * k + i]), pairs, 4 * i, share[RUN * k + i])
+        for k in range(members):
+            first, last = _window(_row(pings, group + k), sphere, length)
+            entries = tables[4 * length * k :]
+            _downsample(entries, traces[group + k], first, last, scratch)
+            entries[4 * (GUARD - 1 + PHASES * first) : 4 * (GUARD + PHASES * last)] = 0
+
+
+@_outer
+def pullback(
+    traces: Floats, values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, variant: Variant, moves: tuple
+) -> np.ndarray:
+    """Returns the gradient of Re Σ values · gather(traces) for the pings, and adds that for the points to `moves`.
+
+    Only the delay and the carrier's phase are differentiated: it is not for use with a beam or with spreading.
+    """
+    length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
+    index, share, outward, back, real, imaginary = work
+    entries, pairs = np.zeros(2 * length, np.float32), _zeros(4 * RUN)
+    pull, gradient = _zeros(RUN), np.zeros(pings.shape)
+    real[:], imaginary[:] = 1, 0
+    for p in range(len(pings)):
+        ping = _row(pings, p)
+        first, last = _window(ping, sphere, length)
+        _upsample(traces[p], entries, first, last)
+        for start in range(0, len(x), RUN):
+            stop, source = min(start + RUN, len(x)), values[2 * start :]
+            xs, ys, zs = x[start:stop], y[start:stop], z[start:stop]
+            _locate(ping, xs, ys, zs, length, variant, work, 0)
+            for i in range(stop - start):
+                simd.copy(pairs, 4 * i, entries, 2 * index[i])
+            by_offset = by_rate = by_wavenumber = model.ZERO
+            for i in range(stop - start):
+                re, im, slope_re, slope_im = _read(pairs, i, share[i])
+                a = source[2 * i] * real[i] - source[2 * i + 1] * imaginary[i]
+                b = source[2 * i] * imaginary[i] + source[2 * i + 1] * real[i]
+                by_position, by_cycles = a * slope_re - b * slope_im, -TURN * (a * im + b * re)
+                pull[i] = by_position * ping[RATE] + by_cycles * ping[WAVENUMBER]
+                by_offset -= by_position
+                by_rate += by_position * (outward[i] + back[i])
+                by_wavenumber += by_cycles * (outward[i] + back[i])
+            gradient[p, OFFSET] += by_offset
+            gradient[p, RATE] += by_rate
+            gradient[p, WAVENUMBER] += by_wavenumber if variant[0] else 0
+            for i in range(stop - start):
+                outward[i], back[i] = pull[i] / outward[i], pull[i] / back[i]
+            for axis, coordinate in enumerate((xs, ys, zs)):
+                tx, rx, move = pings[p, TX + axis], pings[p, RX + axis], moves[axis][start:]
+                by_tx = by_rx = model.ZERO
+                for i in range(stop - start):
+                    from_tx, from_rx = outward[i] * (coordinate[i] - tx), back[i] * (coordinate[i] - rx)
+                    move[i] += from_tx + from_rx
+                    by_tx += from_tx
+                    by_rx += from_rx
+                gradient[p, TX + axis] -= by_tx
+                gradient[p, RX + axis] -= by_rx
+    return gradient

@@ -1,0 +1,85 @@
+"""The portable back end: the reference for the others, the source of their derivatives, and what a TPU runs."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jsas.kernels import model, table
+from jsas.pytree import Array
+
+BLOCK = 2**22  # pixel-pings in flight at once
+
+
+def _weights(ping: Array, points: Array, variant: model.Variant, length: int) -> tuple[Array, Array, Array]:
+    """For each point, the table entry below its delay, the share of the next one, and its complex gain."""
+    outward, back = (model.distance(jnp, ping, sensor, *points) for sensor in (model.TX, model.RX))
+    position = model.position(ping, outward + back).clip(0, length - 2)
+    index = position.astype(jnp.int32)
+    real, imaginary = model.gain(jnp, variant, ping, points[0], points[1], outward, back)
+    return index, position - index.astype(position.dtype), lax.complex(*jnp.broadcast_arrays(real, imaginary))
+
+
+def _in_blocks(rows: Array, points: int, mode: str) -> Array:
+    """Splits rows of pings into [blocks, pings in a block, ...], padding the last block."""
+    size = max(min(BLOCK // points, 32, len(rows)), 1)
+    return jnp.pad(rows, ((0, -len(rows) % size), (0, 0)), mode).reshape(-1, size, rows.shape[1])
+
+
+def _summed(block: Callable[[Array, Array], Array], terms: Array, pings: Array, points: int) -> Array:
+    blocks = _in_blocks(terms, points, "constant"), _in_blocks(pings, points, "edge")
+    return lax.scan(lambda total, rows: (total + block(*rows), None), jnp.zeros_like(terms, shape=(points,)), blocks)[0]
+
+
+def _gather_block(traces: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
+    def read(entries: Array, ping: Array) -> Array:
+        index, share, gain = _weights(ping, points, variant, len(entries))
+        low, high = (
+            entries.at[i].get(mode="promise_in_bounds", wrap_negative_indices=False) for i in (index, index + 1)
+        )
+        value = low + (high - low) * share.astype(low.dtype)
+        return value * gain if any(variant) else value
+
+    return jax.vmap(read)(table.upsample(traces), pings).sum(0)
+
+
+def gather(traces: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
+    """values[n] = Σ_p gain(p, n) · traces[p](position(p, n)), for traces [p, m] and points [3, n]."""
+    block = jax.checkpoint(lambda traces, pings: _gather_block(traces, pings, points, variant))
+    return _summed(block, traces, pings, points.shape[1])
+
+
+def scatter(values: Array, pings: Array, points: Array, variant: model.Variant, length: int) -> Array:
+    """The transpose of `gather`: traces [p, length]."""
+
+    @jax.checkpoint
+    def block(rows: Array) -> Array:
+        like = jnp.zeros_like(values, shape=(len(rows), length))
+        return jax.linear_transpose(lambda traces: _gather_block(traces, rows, points, variant), like)(values)[0]
+
+    return lax.map(block, _in_blocks(pings, len(values), "edge")).reshape(-1, length)[: len(pings)]
+
+
+def pullback(traces: Array, values: Array, pings: Array, points: Array, variant: model.Variant) -> tuple[Array, Array]:
+    """The gradients of Re Σ values · gather(traces) with respect to pings and points."""
+    return jax.vjp(lambda *geometry: gather(traces, geometry[0], geometry[1], variant), pings, points)[1](values)
+
+
+def energy(weights: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
+    """Σ_p weights[p] · |gain(p, n)|², for each point."""
+
+    @jax.checkpoint
+    def block(weights: Array, pings: Array) -> Array:
+        gain = jax.vmap(lambda ping: _weights(ping, points, variant._replace(basebanded=False), 2)[2].real)(pings)
+        return (weights * gain**2).sum(0)
+
+    return _summed(block, weights[:, None], pings, points.shape[1])
+
+
+def each(function: Callable[..., Array], *batches: Array) -> Array:
+    """Runs a function on one member of a batch at a time, which keeps memory bounded."""
+    if len(batches[0]) == 1:
+        return jax.tree.map(lambda result: result[None], function(*(batch[0] for batch in batches)))
+    return lax.map(lambda members: function(*members), batches)

@@ -94,6 +94,13 @@ class Grid(Pytree):
         """The lowest and the highest corner [2, 3] in world coordinates, on the host."""
         return np.array([[axis.min(), axis.max()] for axis in self.world_axes()]).T
 
+    def subdivided(self, parts: Sequence[int]) -> "Grid":
+        """The centres of the cells made by cutting each pixel into `parts`, given in the order of `shape`."""
+        axes = {}
+        for name, k, pitch in zip("xyz", parts[::-1], self.pitch[::-1], strict=False):
+            axes[name] = (np.asarray(getattr(self, name))[:, None] + ((np.arange(k) + 0.5) / k - 0.5) * pitch).ravel()
+        return self.replace(**axes)
+
     def resampled(self, pixels: Sequence[int]) -> "Grid":
         """The same extent with (nx, ny[, nz]) pixels."""
         axes = zip("xyz", (self.x, self.y, self.z), pixels, strict=False)

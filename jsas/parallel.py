@@ -81,6 +81,15 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(whole, tree)
 
 
+def share_rows(read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """`read(rows)` in every process, bit for bit, though each reads only its own share. `like` is one row."""
+    if jax.process_count() == 1:
+        return read(rows)
+    padded = np.pad(rows, (0, -len(rows) % device_count()), "edge")
+    as_bytes = place_rows(lambda own: read(own).reshape(len(own), -1).view(np.uint8), padded, (like.nbytes,))
+    return to_host(as_bytes)[: len(rows)].view(like.dtype).reshape(-1, *like.shape)
+
+
 def anywhere(flag: bool) -> bool:
     """Whether the flag is set in any process. All processes must call it together."""
     if jax.process_count() == 1:

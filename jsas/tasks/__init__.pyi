@@ -1,0 +1,12 @@
+from . import baselines as baselines
+from . import inr as inr
+from . import insas as insas
+from . import missing as missing
+from . import physical as physical
+from .focusing import focus as focus
+from .images import image as image
+from .images import looks as looks
+from .methods import deconvolve as deconvolve
+from .methods import fill as fill
+from .result import FittedField as FittedField
+from .result import Result as Result

@@ -1,0 +1,259 @@
+"""The one loop: a field, seen through a forward model, is fitted to data under a loss. It knows nothing of sonar."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jax.tree_util import Partial
+
+from jsas import parallel
+from jsas.errors import DivergedError
+from jsas.pytree import Array, Pytree
+
+CHUNK = 25  # the most steps in one compiled scan
+
+
+class Problem(Pytree):
+    """The objective `loss(forward(field(params))) + prior(field(params))`.
+
+    Bind arrays to the parts with `jax.tree_util.Partial`. They are then arguments of the compiled loop, not
+    constants in it, so new data of the same shape compiles nothing, and problems can be stacked for `fit_many`.
+    """
+
+    field: Callable[[Any], Array]
+    forward: Callable[[Array], Array]
+    loss: Callable[[Array], Array]
+    prior: Callable[[Array], Array] | None = None
+
+    def __call__(self, params: Any, step: Array) -> Array:
+        """The objective's value. Any callable like this one can be fitted; `step` serves to draw batches."""
+        scene = self.field(params)
+        value = self.loss(self.forward(scene))
+        return value if self.prior is None else value + self.prior(scene)
+
+
+class State(NamedTuple):
+    """All that the loop carries from step to step."""
+
+    params: Any
+    optimizer: Any
+    step: Array
+
+
+class Fit(NamedTuple):
+    """The fitted parameters, and the loss before each step: [steps], or [steps, problems] from `fit_many`."""
+
+    params: Any
+    losses: Array
+
+
+class Monitor:
+    """Watches the fits of a job, each of which has its own `name`. Subclass it for a progress bar or a checkpoint."""
+
+    def begin(self, name: str, state: State, steps: int) -> tuple[State, np.ndarray | None]:
+        """The state to start from, and the losses so far if resuming."""
+        return state, None
+
+    def pause(self, name: str, step: int) -> int:
+        """The most steps to take before the next call of `advance`."""
+        return CHUNK
+
+    def advance(self, name: str, state: State, losses: np.ndarray) -> None:
+        """Called after each chunk."""
+
+    def end(self, name: str, state: State, losses: np.ndarray) -> None:
+        """Called once a fit is over, with no optimiser in its state."""
+
+
+def _as_pytree(tree: Any) -> Any:
+    """Wraps bare functions so that they can cross `jit`."""
+    return jax.tree.map(lambda leaf: Partial(leaf) if callable(leaf) else leaf, tree)
+
+
+def _split(params: Any) -> Any:
+    """Complex leaves as pairs of reals, on which every optimiser is right with no conjugation."""
+    return jax.tree.map(lambda x: (x.real, x.imag) if jnp.iscomplexobj(x) else x, params)
+
+
+def _join(like: Any, parts: Any) -> Any:
+    return jax.tree.map(lambda x, part: lax.complex(*part) if jnp.iscomplexobj(x) else part, like, parts)
+
+
+def init(params: Any, optimizer: optax.GradientTransformation) -> State:
+    """The state before the first step."""
+    state = State(params, optimizer.init(_split(params)), jnp.zeros((), jnp.int32))
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)  # weak types would compile twice
+
+
+def step(
+    state: State, objective: Callable, optimizer: optax.GradientTransformation, axis_name: str | None = None
+) -> tuple[State, Array]:
+    """One update, and the loss before it. Under `pmap`, `axis_name` averages the objective over devices."""
+
+    def value(parts: Any) -> Array:
+        own = objective(_join(state.params, parts), state.step)
+        return own if axis_name is None else _mean_over_devices(own, axis_name)
+
+    def averaged(parts: Any) -> Array:
+        return value(parts if axis_name is None else _shared(parts, axis_name))
+
+    parts = _split(state.params)
+    if optax.tree.get(state.optimizer, "grad") is None:
+        loss, grad = jax.value_and_grad(averaged)(parts)
+    else:  # a line search has already been here
+        loss, grad = optax.value_and_grad_from_state(averaged)(parts, state=state.optimizer)
+    update = optax.with_extra_args_support(optimizer).update
+    updates, after = update(grad, state.optimizer, parts, value=loss, grad=grad, value_fn=averaged)
+    return State(_join(state.params, optax.apply_updates(parts, updates)), after, state.step + 1), loss
+
+
+def _mean_over_devices(value: Array, axis_name: str) -> Array:
+    """The mean's value, with the gradient of this device's own term."""
+    return value + lax.stop_gradient(lax.pmean(value, axis_name) - value)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _shared(parts: Any, axis_name: str) -> Any:
+    """The identity, whose gradient is averaged over devices, inside a line search too."""
+    return parts
+
+
+_shared.defvjp(lambda parts, _: (parts, None), lambda axis_name, _, grad: (lax.pmean(grad, axis_name),))
+
+
+def _step_many(spread: bool, state: State, objectives: Any, optimizer: Any, *shared: Any) -> tuple[State, Array]:
+    def together(rows: tuple, count: Array, optimizer: Any, *shared: Any) -> tuple:
+        def one(params: Any, memory: Any, objective: Callable) -> tuple:
+            after, loss = step(State(params, memory, count), lambda p, n: objective(p, n, *shared), optimizer)
+            return after.params, after.optimizer, loss
+
+        if len(jax.tree.leaves(rows)[0]) > 1:
+            return jax.vmap(one)(*rows)
+        # Under vmap both sides of a branch run, which a single problem need not pay for.
+        return jax.tree.map(lambda x: x[None], one(*jax.tree.map(lambda x: x[0], rows)))
+
+    run: Callable = partial(parallel.map_rows, together, check=False) if spread else together
+    params, memory, losses = run((state.params, state.optimizer, objectives), state.step, optimizer, *shared)
+    return State(params, memory, state.step + 1), losses
+
+
+_STEP_MANY = {spread: partial(_step_many, spread) for spread in (False, True)}
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _chunk(advance: Callable, shape: tuple, state: State, until: Array, *arguments: Any) -> tuple[State, Array]:
+    """Up to CHUNK steps. One program serves every length, so pausing cannot change the result."""
+
+    def go(state: State) -> tuple[State, Array]:
+        after, loss = advance(state, *arguments)
+        return after, loss.astype(jnp.float32)
+
+    def body(state: State, _: None) -> tuple[State, Array]:
+        return lax.cond(state.step < until, go, lambda state: (state, jnp.zeros(shape, jnp.float32)), state)
+
+    return lax.scan(body, state, length=CHUNK)
+
+
+def _settled(losses: np.ndarray, tolerance: float) -> bool:
+    if not tolerance or not len(losses) or len(losses) % CHUNK:
+        return False
+    lowest = losses.min(0)
+    return bool((losses[: -CHUNK // 2].min(0) - lowest <= tolerance * abs(lowest)).all())
+
+
+def _outcome(state: State) -> Any:
+    """The parameters, or for an optimiser that makes trial steps, the last ones that it `accepted`."""
+    accepted = optax.tree.get(state.optimizer, "accepted")
+    return state.params if accepted is None else _join(state.params, accepted)
+
+
+def _run(
+    advance: Callable,
+    shape: tuple,
+    state: State,
+    arguments: tuple,
+    steps: int,
+    tolerance: float,
+    monitor: Any,
+    name: str,
+) -> Fit:
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((state, arguments))):
+        state, history = lax.scan(lambda s, _: advance(s, *arguments), state, length=steps)
+        return Fit(_outcome(state), history)
+
+    monitor = monitor or Monitor()
+    state, saved = monitor.begin(name, state, steps)
+    losses = np.zeros((0, *shape), np.float32) if saved is None else saved
+    while (done := len(losses)) < steps and not _settled(losses, tolerance):
+        count = min(CHUNK - done % CHUNK, steps - done, monitor.pause(name, done))
+        state, latest = _chunk(advance, shape, state, done + count, *arguments)
+        losses = np.concatenate([losses, parallel.to_host(latest)[:count]])
+        if not np.isfinite(losses).all():
+            raise DivergedError(
+                f"{name}: the loss is not finite at step {np.argwhere(~np.isfinite(losses))[0, 0]}. "
+                "Check the data for NaNs, or lower the learning rate."
+            )
+        monitor.advance(name, state, losses)
+    params = _outcome(state)
+    monitor.end(name, State(params, None, state.step), losses)
+    return Fit(params, losses)
+
+
+def fit(
+    objective: Callable,
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    steps: int,
+    *,
+    tolerance: float = 0.0,
+    monitor: Monitor | None = None,
+    name: str = "fit",
+) -> Fit:
+    """Minimises `objective(params, step)`, such as a `Problem`, over real or complex parameters.
+
+    Called directly it runs in compiled chunks, tells the monitor of each, raises `DivergedError` if the loss stops
+    being finite, and ends early once half a chunk lowers the loss by less than `tolerance` of itself. Under `jit`,
+    `vmap` or `grad` it is a single `lax.scan` of all the steps.
+
+    >>> problem = Problem(field=lambda p: p, forward=lambda x: 2 * x, loss=lambda y: abs(y - 1j) ** 2)
+    >>> complex(fit(problem, jnp.complex64(0), optax.sgd(0.125), 1).params)
+    1j
+    """
+    objective, optimizer = _as_pytree(objective), _as_pytree(optimizer)
+    return _run(step, (), _init(params, optimizer), (objective, optimizer), steps, tolerance, monitor, name)
+
+
+def stack(trees: list[Any]) -> Any:
+    """Problems or parameters of one structure, along a new first axis."""
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *_as_pytree(trees))
+
+
+def fit_many(
+    objectives: Any,
+    params: Any,
+    optimizer: optax.GradientTransformation,
+    steps: int,
+    *,
+    shared: tuple = (),
+    spread: bool = True,
+    tolerance: float = 0.0,
+    monitor: Monitor | None = None,
+    name: str = "fit",
+) -> Fit:
+    """`fit` for each of a `stack` of objectives and parameters, in one compiled program, under `vmap`.
+
+    Each is called as `objective(params, step, *shared)`. They are spread over the devices, unless `spread` is false,
+    which leaves the devices to the operators within.
+    """
+    optimizer, shape = _as_pytree(optimizer), jax.tree.leaves(params)[0].shape[:1]
+    arguments = _as_pytree(objectives), optimizer, *shared
+    return _run(_STEP_MANY[spread], shape, _init_many(params, optimizer), arguments, steps, tolerance, monitor, name)
+
+
+_init = jax.jit(init)
+_init_many = jax.jit(jax.vmap(init, (0, None), State(0, 0, None)))

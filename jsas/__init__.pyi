@@ -1,10 +1,13 @@
 from . import conditioning as conditioning
+from . import diagnostics as diagnostics
 from . import fields as fields
 from . import geometry as geometry
 from . import io as io
 from . import losses as losses
 from . import metrics as metrics
+from . import optimizers as optimizers
 from . import parallel as parallel
+from . import planning as planning
 from . import plot as plot
 from . import scenes as scenes
 from . import tasks as tasks

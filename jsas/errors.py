@@ -1,5 +1,7 @@
 """The errors that a user can put right."""
 
+from collections.abc import Iterable
+
 
 class JsasError(Exception):
     """A failure whose message names the cause and the remedy. Commands print it without a traceback."""
@@ -11,3 +13,21 @@ class InputError(JsasError, ValueError):
 
 class DivergedError(JsasError, FloatingPointError):
     """A fit whose loss is no longer finite."""
+
+
+class Stopped(JsasError):
+    """A job that was told to stop, and has saved itself."""
+
+
+class InputWarning(UserWarning):
+    """Something amiss in the input that could be worked around, such as a missing ping."""
+
+
+def listed(numbers: Iterable[int], most: int = 8) -> str:
+    """Numbers for a message, shortened if there are many.
+
+    >>> listed(range(20), most=3)
+    '0, 1, 2 and 17 more'
+    """
+    words = [str(number) for number in numbers]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")

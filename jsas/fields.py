@@ -18,13 +18,17 @@ BLOCK = 2**16  # coordinates whose activations are held at once
 
 
 def _head(features: Array, output: str, channels: int) -> Array:
-    """The last layer: [..., channels] of `sigmoid` in (0, 1), `linear` or `complex` values, all starting small."""
+    """The last layer, [..., channels], starting small: `sigmoid`, `linear`, `complex`, or `gated`.
+
+    That last is a complex value times a sigmoid, which can switch empty space off.
+    """
     if output == "sigmoid":
         return nn.sigmoid(nn.Dense(channels, bias_init=nn.initializers.constant(-2.0))(features))
     small = nn.initializers.variance_scaling(0.01, "fan_in", "truncated_normal")
     if output == "linear":
         return nn.Dense(channels, kernel_init=small)(features)
-    return lax.complex(*jnp.split(nn.Dense(2 * channels, kernel_init=small)(features), 2, -1))
+    values = lax.complex(*jnp.split(nn.Dense(2 * channels, kernel_init=small)(features), 2, -1))
+    return values if output == "complex" else values * _head(features, "sigmoid", 1)
 
 
 class FourierMLP(nn.Module):
@@ -116,7 +120,7 @@ class DeepImagePrior(nn.Module):
 
     shape: Sequence[int]
     levels: int = 3
-    width: int = 32
+    width: int = 16
     output: str = "sigmoid"
     channels: int = 1
 
@@ -130,7 +134,10 @@ class DeepImagePrior(nn.Module):
             noise = self.variable("constants", f"noise_{level}", draw).value
             if x is not None:
                 noise = jnp.concatenate([jax.image.resize(x, (*shape, self.width), "linear"), noise / 10], -1)
-            x = nn.Conv(self.width, (3,) * len(shape))(noise)
+            # A 3 × 3 convolution, as a product: inside a loop, XLA's own is ten times slower on a CPU.
+            padded = jnp.pad(noise, [(1, 1)] * len(shape) + [(0, 0)], "edge")
+            shifts = itertools.product(*([slice(k, k + n) for k in range(3)] for n in shape))
+            x = nn.Dense(self.width)(jnp.concatenate([padded[shift] for shift in shifts], -1))
             x = nn.leaky_relu(nn.LayerNorm(reduction_axes=range(len(shape)))(x))
         return interpolate(_head(x, self.output, self.channels), coordinates)
 

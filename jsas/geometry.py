@@ -10,10 +10,11 @@ from jsas.sonar import Sonar
 
 def delays(sonar: Sonar, point: np.ndarray) -> np.ndarray:
     """The sample [pings], with its fraction, at which the echo of a point in world coordinates starts."""
-    return _as_samples(sonar, sum(np.linalg.norm(track - point, axis=1) for track in sonar.world_tracks()))
+    return as_samples(sonar, sum(np.linalg.norm(track - point, axis=1) for track in sonar.world_tracks()))
 
 
-def _as_samples(sonar: Sonar, path: np.ndarray) -> np.ndarray:
+def as_samples(sonar: Sonar, path: np.ndarray) -> np.ndarray:
+    """The sample [pings] at which sound arrives after a path [pings] of this many metres."""
     return (path / np.asarray(sonar.sound_speed) - np.asarray(sonar.start_time)) * float(sonar.sample_rate)
 
 
@@ -22,7 +23,7 @@ def reach(sonar: Sonar, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     low, high = grid.world_bounds()
     nearest = sum(np.linalg.norm(track - track.clip(low, high), axis=1) for track in sonar.world_tracks())
     corners = itertools.product(*zip(low, high, strict=True))
-    return _as_samples(sonar, nearest), np.max([delays(sonar, np.array(corner)) for corner in corners], 0)
+    return as_samples(sonar, nearest), np.max([delays(sonar, np.array(corner)) for corner in corners], 0)
 
 
 def look_vectors(sonar: Sonar, point: np.ndarray) -> np.ndarray:
@@ -73,3 +74,12 @@ def resolution(sonar: Sonar, point: np.ndarray) -> np.ndarray:
 def centre(grid: Grid) -> np.ndarray:
     """The middle of a grid [3], in world coordinates."""
     return grid.world_bounds().mean(0)
+
+
+def left_of_track(tx: np.ndarray) -> np.ndarray:
+    """The heading [pings], rad, that is 90° to the left of travel: inwards, on a counter-clockwise circle."""
+    moved = np.concatenate([[True], np.diff(tx[:, :2], axis=0).any(1)])  # receivers may share a transmission
+    stops = tx[moved, 0] + 1j * tx[moved, 1]
+    if len(stops) < 3:
+        return np.full(len(tx), np.angle(stops[-1] - stops[0]) + np.pi / 2)
+    return np.angle(np.gradient(stops, edge_order=2))[np.cumsum(moved) - 1] + np.pi / 2

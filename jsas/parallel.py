@@ -59,6 +59,11 @@ def sum_rows(function: Callable[..., Array], terms: Array, rows: Any, *shared: A
     return summed(pad_rows(terms, "constant"), pad_rows(rows), *shared)
 
 
+def replicated(tree: Any) -> Any:
+    """Inside `jit`, asks for a whole copy of every leaf on every device."""
+    return tree if device_count() == 1 else jax.lax.with_sharding_constraint(tree, PartitionSpec())
+
+
 def place_rows(read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, shape: tuple[int, ...]) -> Array:
     """`read(rows)` as an array [rows, *shape] spread over the devices. Each process reads only its own share.
 

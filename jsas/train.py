@@ -156,7 +156,8 @@ def _chunk(advance: Callable, shape: tuple, state: State, until: Array, *argumen
     def body(state: State, _: None) -> tuple[State, Array]:
         return lax.cond(state.step < until, go, lambda state: (state, jnp.zeros(shape, jnp.float32)), state)
 
-    return lax.scan(body, state, length=CHUNK)
+    # A state restored from a checkpoint is replicated; keeping it so gives both the same program.
+    return parallel.replicated(lax.scan(body, parallel.replicated(state), length=CHUNK))
 
 
 def _settled(losses: np.ndarray, tolerance: float) -> bool:

@@ -1,7 +1,6 @@
 """The portable back end: the reference for the others, the source of their derivatives, and what a TPU runs."""
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp

@@ -3,6 +3,7 @@ from . import inr as inr
 from . import insas as insas
 from . import missing as missing
 from . import physical as physical
+from . import synthetic as synthetic
 from .focusing import focus as focus
 from .images import image as image
 from .images import looks as looks

@@ -45,6 +45,10 @@ class Evidence(Pytree):
         """What `target` would be, given the scene."""
         raise NotImplementedError
 
+    def aligned(self, predicted: Array) -> Array:
+        """A real scene's prediction, turned through whatever phase the data leave unknown."""
+        return predicted
+
     def folds(self, seed: int) -> np.ndarray:
         """[folds, *valid.shape]: for each fold, 1 where the data are held out."""
         raise NotImplementedError
@@ -69,8 +73,8 @@ class Echoes(Evidence):
         return np.stack([((number + 3 + start) % HELD_OUT == 0) * self.valid for start in starts])
 
 
-def from_echoes(recording: Recording, grid: Grid) -> tuple[Echoes, dict[str, np.ndarray]]:
-    """The evidence, and the transducer responses that might explain it."""
+def from_echoes(recording: Recording, grid: Grid, exponent: float = 1.0) -> tuple[Echoes, dict[str, np.ndarray]]:
+    """The evidence, and the transducer responses, raised to `exponent`, that might explain it."""
     loaded = pings.load(recording)
     sonar, valid = loaded.sonar, loaded.measured.astype(np.float32)
     peak = max(float(jnp.max(abs(loaded.echoes))), 1e-30)
@@ -79,7 +83,7 @@ def from_echoes(recording: Recording, grid: Grid) -> tuple[Echoes, dict[str, np.
     target = spectra.filtered(loaded.echoes / peak, whitener)[:, samples]
     level = max(float(jnp.sqrt(losses.power(target).mean())), 1e-30)
     sonar = spectra.shaped(pings.cropped(sonar, samples), whitener)
-    estimated = spectra.response(target / level, sonar, valid)
+    estimated = spectra.response(target / level, sonar, valid, exponent)
     responses = {"flat": 1.0 * (np.arange(len(estimated)) == len(estimated) // 2), "estimated": estimated}
     return Echoes(target / level, np.float32(peak * level), valid[:, None], grid, sonar, None), responses
 
@@ -118,6 +122,13 @@ class Spectrum(Evidence):
     def predict(self, scene: Array) -> Array:
         """See `Evidence`."""
         return self.whiten(self.blur(scene))
+
+    def aligned(self, predicted: Array) -> Array:
+        """Turned to the phase that fits best. That is a minimum, so it adds nothing to the gradient."""
+        match = jax.lax.stop_gradient(
+            (predicted.conj() * self.target).sum() + 1e-4 * losses.power(self.target).sum() + 1e-12
+        )
+        return predicted * (match / abs(match))
 
     def folds(self, seed: int) -> np.ndarray:
         """A tenth of the patches, sparing the lowest frequencies, which nothing else could predict."""

@@ -15,6 +15,11 @@ from jsas.tasks import pings
 BLOCK = 2**21  # samples that each device holds at once
 
 
+def blocks(rows: np.ndarray, samples: int) -> list[np.ndarray]:
+    """Pings in nearly equal blocks that the devices can hold, the longest first."""
+    return np.array_split(rows, -(-len(rows) // (max(BLOCK // samples, 1) * parallel.device_count())))
+
+
 @jax.jit
 def _add(sums: tuple[Array, Array], block: Recording, grid: Grid) -> tuple[Array, Array]:
     gain = imaging.sensitivity(grid, block.sonar, block.measured, real=not np.iscomplexobj(block.echoes))
@@ -24,11 +29,10 @@ def _add(sums: tuple[Array, Array], block: Recording, grid: Grid) -> tuple[Array
 def image(recording: Recording, grid: Grid, progress: Callable[[list], Iterable] = iter) -> Image:
     """`delay_and_sum` of the measured pings, read a block at a time. `progress` wraps the list of blocks."""
     rows = pings.measured_rows(recording)
-    most = max(BLOCK // recording.sonar.samples, 1) * parallel.device_count()
-    blocks = np.array_split(rows, -(-len(rows) // most))
+    parts = blocks(rows, recording.sonar.samples)
     sums = np.zeros(grid.shape, np.complex64), np.zeros(grid.shape, np.float32)
-    for block in progress(blocks):
-        sums = jax.block_until_ready(_add(sums, pings.load(recording, block, len(blocks[0])), grid))
+    for block in progress(parts):
+        sums = jax.block_until_ready(_add(sums, pings.load(recording, block, len(parts[0])), grid))
     return Image(jax.jit(imaging.normalise)(*sums), grid, recording.sonar.select(rows))
 
 

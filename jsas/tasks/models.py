@@ -59,7 +59,8 @@ class Model(Pytree):
 
     def predict(self, seen: Array) -> Array:
         """What the evidence would be."""
-        return self.evidence.predict(seen.astype(jnp.complex64) * self.amplitude)
+        predicted = self.evidence.predict(seen.astype(jnp.complex64) * self.amplitude)
+        return self.evidence.aligned(predicted) if self.positive else predicted
 
 
 class Objective(Pytree):

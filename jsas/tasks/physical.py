@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsas import imaging, parallel, train
+from jsas import imaging, parallel, planning, train
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.pytree import Array
@@ -92,7 +92,8 @@ class _Job:
 
 
 def _better(best: Trial, other: Trial) -> Trial:
-    return other if other.error < best.error - MARGIN else best
+    # Smoothing wins narrowly on texture, but at the price of the edges, where an image has most of its energy.
+    return other if other.error < best.error - (10 * MARGIN if other.prior == "smooth" else MARGIN) else best
 
 
 def _behind(best: Trial, by: float) -> Callable[[Trial], bool]:
@@ -119,7 +120,8 @@ def _choose(job: _Job, search: Search) -> Trial:
     if options.reflectivity == "auto":
         speckled = explore("complex")
         # Direction is the costliest to try, and cannot help where giving up positivity has cost this much.
-        if job.evidence.sonar is not None and options.prior in ("auto", "sparse") and not _behind(best, 1.5)(speckled):
+        possible = job.evidence.sonar and np.prod(job.evidence.grid.shape) <= planning.MOST_DIRECTIONAL
+        if possible and options.prior in ("auto", "sparse") and not _behind(best, 1.5)(speckled):
             best = _better(best, explore("directional"))
         best = _better(best, speckled if _behind(best, 0.3)(speckled) else refine(speckled))
     if job.responses and options.response == "auto":
@@ -215,8 +217,9 @@ def deconvolve(
             result, scene=np.where(data.mask, source.values, 0), predicted=np.zeros(data.mask.shape)
         )
     predicted = np.asarray(model.evidence.blur(model.seen(values) * (model.amplitude * data.unit)))  # type: ignore[attr-defined]
-    predicted = predicted + (source.values - predicted)[data.mask].mean()
-    return dataclasses.replace(result, predicted=predicted * data.mask)
+    terms = np.stack([predicted[data.mask], np.ones(data.mask.sum())], 1)
+    gain, offset = np.linalg.lstsq(terms, source.values[data.mask])[0]
+    return dataclasses.replace(result, predicted=(predicted * np.exp(1j * np.angle(gain)) + offset) * data.mask)
 
 
 def fill(recording: Recording, grid: Grid, monitor: train.Monitor | None = None, **choices: Any) -> Result:

@@ -54,15 +54,15 @@ def whitener(echoes: Array, sonar: Sonar, weights: Array) -> np.ndarray:
     return _taps(np.maximum(noise / level, 1) ** -0.5, sonar)
 
 
-def response(echoes: Array, sonar: Sonar, weights: Array) -> np.ndarray:
-    """The magnitude of the transducers' response, on the view that the scene favours no frequency in the band."""
+def response(echoes: Array, sonar: Sonar, weights: Array, exponent: float = 1.0) -> np.ndarray:
+    """The magnitude of the transducers' response to a power, on the view that the scene favours no frequency."""
     length = 2 * half_length(sonar)
     frequency, inside = _in_band(sonar, length)
     received = np.asarray(_power(echoes, weights, length, median=False), float)
     sent = np.asarray(_power(np.pad(sonar.pulse, length)[None], np.ones(1), length, median=False), float)
     inside &= sonar.basebanded | (np.fft.fftfreq(length) >= 0)
     order = np.argsort(frequency[inside])
-    gain = np.sqrt(received[inside] / sent[inside])[order] + 1e-30
+    gain = (received[inside] / sent[inside])[order] ** (exponent / 2) + 1e-30
     return _taps(np.interp(frequency, frequency[inside][order], gain / np.sqrt(np.mean(gain**2))), sonar)
 
 

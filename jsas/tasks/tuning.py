@@ -18,6 +18,7 @@ from jsas.tasks.models import Candidate, Model, Objective
 RATIO = 10**0.5  # between neighbouring weights
 WEIGHTS = 1e-6, 1.0  # the range of the search; at 1 the prior empties the scene
 WORTHWHILE = 0.01  # dB
+SPARSER = 0.1  # dB that a sparse scene must gain by a lower weight, which lets clutter in
 TOLERANCE = 1e-3
 
 
@@ -110,7 +111,7 @@ class Search:
                 if not fixed and not WEIGHTS[0] <= best.weight * ratio * 1.001 <= WEIGHTS[1]:
                     break
                 trial = self.attempt(best, weight=best.weight * ratio)
-                if trial.error > best.error - WORTHWHILE:
+                if trial.error > best.error - (SPARSER if best.prior == "sparse" and ratio < 1 else WORTHWHILE):
                     break
                 best = trial
                 if hopeless(best):

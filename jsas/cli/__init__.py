@@ -1,0 +1,1 @@
+"""The commands: flags in, files out, and no mathematics."""

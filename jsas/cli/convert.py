@@ -1,0 +1,64 @@
+"""jsas convert: any readable recording to our format, and results to MATLAB's and NumPy's."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from jsas import io
+from jsas.cli import options
+from jsas.cli.job import HDF5, Job
+from jsas.errors import InputError
+from jsas.io import arrays, hdf5, schema
+from jsas.recording import Image
+
+
+def define(values: flags.FlagValues) -> None:
+    """Defines the command's flags."""
+    own = {
+        "out": (str, "The file to write: .h5, .mat or .npz, or .npy for the echoes or the image alone."),
+        "render": (
+            options.several(options.number(int, 2, 8192), 2, 3),
+            "NX,NY[,NZ]: render the input's fitted field anew.",
+        ),
+    }
+    options.define(values, own | options.READING | options.LOSS)
+
+
+def run(job: Job) -> None:
+    """Runs the command."""
+    out, path = job.out(*HDF5, *arrays.SUFFIXES, beside=()), Path(job.inputs[0])
+    data: Any
+    if job.flags.render:
+        field = io.read_field(path)
+        if len(job.flags.render) != len(field.grid.shape):
+            raise InputError(f"the field in {path} has {len(field.grid.shape)} axes. Give --render as many numbers.")
+        data = field.render(job.flags.render)
+    elif io.holds_image(path):
+        data = io.read_image(path, **job.given(options.READING))
+    else:
+        data = job.thinned(job.recording())
+
+    named = schema.sonar_arrays(data.sonar) if data.sonar else {}
+    if isinstance(data, Image):
+        named |= {"image": np.asarray(data.values), **dict(zip("xyz", data.grid.world_axes(), strict=True))}
+        named |= {} if data.mask is None else {"mask": data.mask}
+    else:
+        named |= {"echoes": data.echoes, "measured": data.measured}
+    extras, settings = {}, {}
+    if path.suffix.lower() in HDF5 and not job.flags.render:
+        with hdf5.opened(path) as file:
+            extras = {name: item[()] for name, item in hdf5.datasets(file).items() if name not in named}
+        settings = {name: value for name, value in io.read_attributes(path).items() if name == "settings"}
+    if out.suffix.lower() in HDF5:
+        job.save(out, data, arrays=extras, **settings)
+    else:
+        named |= {"echoes": data.echoes[:]} if "echoes" in named else {}
+        arrays.write(
+            out,
+            named | extras | {k: json.dumps(v) for k, v in settings.items()},
+            "image" if "image" in named else "echoes",
+        )
+        print(f"wrote {out}")

@@ -1,0 +1,105 @@
+"""jsas deconvolve: a recording or an image to a scene."""
+
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from jsas import io, parallel, planning
+from jsas.cli import fitting, options
+from jsas.cli.job import Job, check_memory
+from jsas.errors import InputError
+from jsas.recording import Image
+from jsas.tasks import images, methods
+
+OWN = {
+    "operator": (
+        options.choice(("psf", "exact")),
+        "Blur by one psf (the default, except for physical) or by the exact operator.",
+    ),
+    "loss": (
+        options.choice(("complex", "magnitude")),
+        "For inr and dip: L1 on the complex image, or on its magnitude.",
+    ),
+    "sparsity": (options.number(float, 0), "For inr and dip: the weight on the scene's L1 norm."),
+}
+
+
+def define(values: flags.FlagValues) -> None:
+    """Defines the command's flags."""
+    own = {
+        "method": (options.choice(methods.DECONVOLVERS), f"One of {', '.join(methods.DECONVOLVERS)}.", "physical"),
+        "psf": (str, "The PSF (.npy, .mat or our format), on the image's pitch, for an image with no sonar."),
+        "start": (str, "For inr: an earlier result whose network to start from."),
+    }
+    shared = options.GRID | options.READING | options.LOSS | options.PICTURE | options.CHECKPOINT | options.HOSTS
+    options.define(values, options.OUT | own | options.METHOD | OWN | shared)
+
+
+def _image(job: Job) -> Image:
+    """An image has its own grid. A bare array takes its extent from --x and --y."""
+    path, extent = job.inputs[0], job.given(options.GRID)
+    image = io.read_image(path, **job.given(options.READING))
+    unusable = [*job.given(set(options.LOSS) - {"seed"}), *(extent if image.sonar else {"pixels"} & set(extent))]
+    if unusable:
+        raise InputError(
+            f"--{unusable[0]} does not apply to {path}, which is already an image. Give the recording instead."
+        )
+    if image.sonar:
+        planning.check_reach(image.sonar, image.grid, path)
+    elif job.flags.psf is None:
+        raise InputError(f"{path} does not carry the sonar that made it. Give its point spread function with --psf.")
+    counts = zip("xyz", image.grid.shape[::-1], strict=False)
+    return image.replace(
+        grid=image.grid.replace(**{k: np.linspace(extent[k][0], extent[k][-1], n) for k, n in counts if k in extent})
+    )
+
+
+def _psf(path: str, image: Image) -> np.ndarray:
+    """The PSF, padded so that its peak is at the centre, where `convolve` expects it."""
+    psf = io.read_image(path, "psf")
+    if psf.sonar and image.sonar and not np.allclose(psf.grid.pitch, image.grid.pitch, rtol=1e-2):
+        raise InputError(
+            f"{path} has a pitch of {psf.grid.pitch[-1]:.4g} m, and the image {image.grid.pitch[-1]:.4g}. Make it on the image's."
+        )
+    if not psf.values.any():
+        raise InputError(f"{path} is all zero. Give the image of a point scatterer.")
+    peak = np.unravel_index(abs(psf.values).argmax(), psf.values.shape)
+    return np.pad(
+        psf.values,
+        [(max(n - 1 - 2 * k, 0), max(2 * k + 1 - n, 0)) for k, n in zip(peak, psf.values.shape, strict=True)],
+    )
+
+
+def run(job: Job) -> None:
+    """Runs the command."""
+    out, method = job.out(), job.flags.method
+    work = "directional" if job.flags.reflectivity == "directional" else "fit"
+    choices = job.given([*options.METHOD, *OWN, *{"seed"} & methods.DECONVOLVERS[method]])
+    source: Any
+    if io.holds_image(job.inputs[0]):
+        source = image = _image(job)
+        check_memory(None, image.grid, work)
+    else:
+        whole = job.recording()
+        grid = job.grid(whole.sonar, work)
+        source = job.thinned(whole, grid)
+        image = parallel.to_host(images.image(source, grid))
+    psf = job.flags.psf and _psf(job.flags.psf, image)
+    start = job.flags.start and io.read_field(job.flags.start)
+    with fitting.monitored(job, source, psf, start and start.params) as monitor:
+        result = methods.deconvolve(
+            source, image.grid, method, psf=psf, monitor=monitor, **choices, **{"start": start} if start else {}
+        )
+    fitting.report(result.settings)
+    scene = image.replace(values=result.scene)
+    job.save(out, scene, result)
+    job.draw(
+        out,
+        {
+            "Delay-and-sum": image,
+            f"Deconvolved ({method})": scene,
+            "Predicted image": image.replace(values=result.predicted),
+        },
+        True,
+    )

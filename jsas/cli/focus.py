@@ -1,0 +1,60 @@
+"""jsas focus: a recording to one with corrected geometry."""
+
+import numpy as np
+from absl import flags
+
+from jsas import parallel
+from jsas.cli import fitting, options, runtime
+from jsas.cli.job import Job
+from jsas.tasks import focusing, images, pings
+from jsas.tasks.result import Result
+
+
+def _bound(text: str) -> str:
+    name, _, size = text.partition(":")
+    return f"{options.choice(focusing.UNKNOWNS)(name)}:{options.POSITIVE(size)}"
+
+
+def define(values: flags.FlagValues) -> None:
+    """Defines the command's flags."""
+    own = {
+        "solve": (
+            options.several(options.choice(focusing.UNKNOWNS)),
+            f"Any of {', '.join(focusing.UNKNOWNS)}.",
+            "sound_speed,track",
+        ),
+        "bounds": (options.several(_bound), "NAME:SIZE,...: the largest corrections, in m/s, s and m."),
+        "steps": options.METHOD["steps"],
+    }
+    shared = options.GRID | options.READING | options.LOSS | options.PICTURE | options.CHECKPOINT | options.HOSTS
+    options.define(values, options.OUT | own | shared)
+
+
+def _in_words(name: str, value: np.ndarray) -> str:
+    if name == "track":
+        return f"{1e3 * np.sqrt(np.mean(value**2)):.2f} mm RMS, {1e3 * abs(value).max():.2f} mm at most"
+    scale, unit = {"sound_speed": (1, "m/s"), "delay": (1e6, "µs")}.get(name, (1e3, "mm"))
+    return f"{value * scale:+.2f} {unit}"
+
+
+def run(job: Job) -> None:
+    """Runs the command."""
+    out, whole = job.out(), job.recording()
+    grid = job.grid(whole.sonar, "fit")
+    recording = job.thinned(whole, grid)
+    bounds = {name: float(size) for name, size in (bound.split(":") for bound in job.flags.bounds or ())}
+    with fitting.monitored(job, recording) as monitor:
+        found = focusing.focus(recording, grid, job.flags.solve, bounds=bounds, steps=job.flags.steps, monitor=monitor)
+    words = {name: _in_words(name, value) for name, value in found.corrections.items()}
+    for name, (before, after) in {"sharpness": found.sharpness, "held-out sharpness": found.held_out_sharpness}.items():
+        words[name] = f"{before:.1f} to {after:.1f}"
+    runtime.say(
+        "\n".join([*(f"{name}: {text}" for name, text in words.items()), *(f"caution: {d}" for d in found.doubts)])
+    )
+
+    focused = recording.replace(sonar=found.sonar)
+    pictures = parallel.to_host({"Before": images.image(recording, grid), "Focused": images.image(focused, grid)})
+    focused = focused.replace(echoes=pings.filled(recording, np.zeros(recording.echoes.shape, np.float32)))
+    arrays = {f"corrections/{name}": value for name, value in found.corrections.items()}
+    job.save(out, focused, Result(losses=found.losses, settings={**words, "doubts": found.doubts}), arrays)
+    job.draw(out, pictures)

@@ -1,0 +1,91 @@
+"""jsas info: what a file holds, what is wrong with it, and what it can resolve."""
+
+import shlex
+import warnings
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+
+from jsas import diagnostics, geometry, io, planning
+from jsas.cli import options
+from jsas.cli.job import HDF5, Job
+from jsas.errors import InputWarning
+from jsas.grid import Grid
+from jsas.sonar import Sonar
+
+
+def define(values: flags.FlagValues) -> None:
+    """Defines the command's flags."""
+    own = {"out": (str, "The picture to write. Default: the input's name with -info.png, in this folder.")}
+    options.define(values, own | options.GRID | options.READING | options.PICTURE)
+
+
+def _grid(grid: Grid) -> str:
+    extents = (
+        f"{name} {low:.6g} to {high:.6g}" for name, (low, high) in zip("xyz", grid.world_bounds().T, strict=True)
+    )
+    return f"{' × '.join(map(str, grid.shape[::-1]))} pixels of {1e3 * grid.pitch[-1]:.3g} mm; {', '.join(extents)} m"
+
+
+def _sonar(sonar: Sonar, grid: Grid) -> dict[str, str]:
+    tx, rx = sonar.world_tracks()
+    if circle := planning.circle_of(tx):
+        arc = np.rad2deg(geometry.aperture(np.arctan2(*(tx[:, :2] - circle[0]).T[::-1]))[1])
+        track = f"{arc:.0f}° of a circle of radius {circle[1]:.4g} m"
+    else:
+        track = f"a line of {np.linalg.norm(np.ptp(tx, axis=0)):.4g} m"
+    (low, high), rate, baseline = sonar.band(), float(sonar.sample_rate), np.linalg.norm(tx - rx, axis=1).max()
+    resolution = geometry.resolution(sonar, geometry.centre(grid))[: len(grid.shape)]
+    spacing, needed = planning.ping_spacing(sonar, grid)
+    work = {job: planning.memory(sonar, grid, job) / 1e9 for job in planning.BYTES_PER_PIXEL}
+    return {
+        "track": f"{track}, at heights {tx[:, 2].min():.4g} to {tx[:, 2].max():.4g} m; "
+        + (f"receivers up to {baseline:.3g} m away" if baseline else "monostatic"),
+        "pulse": f"{low / 1e3:.3g} to {high / 1e3:.3g} kHz at -6 dB, {1e3 * len(sonar.pulse) / rate:.3g} ms"
+        + f", basebanded about {float(sonar.carrier) / 1e3:g} kHz" * sonar.basebanded,
+        "record": f"{sonar.samples} samples at {rate / 1e3:g} kHz",
+        "sound speed": f"{np.min(sonar.sound_speed):.2f} to {np.max(sonar.sound_speed):.2f} m/s",
+        "resolution": ", ".join(
+            f"{1e3 * size:.3g} mm in {name}" for name, size in zip("xyz", resolution, strict=False)
+        ),
+        "pitch needed": f"{1e3 * resolution.min():.3g} mm or finer; half that draws well",
+        "ping spacing": f"{1e3 * spacing:.3g} mm; up to {1e3 * needed:.3g} mm keeps this grid free of aliases"
+        + " (so expect streaks, which `jsas fill` reduces)" * bool(spacing > needed),
+        "memory": f"{work['image']:.2g} GB to image, {work['fit']:.2g} GB to fit, {work['directional']:.2g} GB if directional",
+    }
+
+
+def run(job: Job) -> None:
+    """Runs the command."""
+    from jsas import plot
+
+    path = Path(job.inputs[0])
+    job.flags.out = job.flags.out or f"{path.resolve().stem}-info.png"
+    out, faults = job.out(".png", ".pdf"), None
+    if io.holds_image(path):
+        image = io.read_image(path, **job.given(options.READING))
+        lines = {"image": f"{image.values.dtype}, peak {abs(image.values).max():.4g}", "grid": _grid(image.grid)}
+        lines |= _sonar(image.sonar, image.grid) if image.sonar else {}
+    else:
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always", InputWarning)
+            recording = job.recording()
+        grid, count = job.grid(recording.sonar, None), int(recording.measured.sum())
+        lines = {
+            "recording": f"{recording.sonar.pings} pings of {recording.echoes.dtype}, {count} measured",
+            "grid": _grid(grid),
+        }
+        lines |= _sonar(recording.sonar.select(recording.measured) if count else recording.sonar, grid)
+        faults = [str(w.message) for w in heard if w.category is InputWarning] + diagnostics.examine(
+            recording
+        ).messages()
+    made = io.read_attributes(path) if path.suffix.lower() in HDF5 else {}
+    lines |= {"made by": shlex.join(made["command"])} if "command" in made else {}
+    lines |= {"settings": ", ".join(f"{k}={v}" for k, v in made["settings"].items())} if "settings" in made else {}
+    print("\n".join(f"{name + ':':14}{text}" for name, text in lines.items()))
+    if faults is None:
+        job.draw(out, {path.name: image})
+    else:
+        print("\n".join(f"{'problem:':14}{fault}" for fault in faults) or f"{'problems:':14}none found")
+        job.show(out, plot.recording(recording, path.resolve().name))

@@ -1,0 +1,85 @@
+"""Finds the command, parses its flags, and reports failures in words. It imports JAX only to run a command."""
+
+import importlib
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from jsas.errors import InputError, InputWarning, JsasError, Stopped
+
+COMMANDS = {
+    "demo": ("", "The whole job on a built-in scene"),
+    "simulate": ("SCENE", "A scene (built-in, picture or array) to a recording"),
+    "info": ("FILE", "What a file holds, what is wrong with it, and what it can resolve"),
+    "convert": ("FILE", "Any readable recording to our format; results to .mat, .npz or .npy"),
+    "image": ("RECORDING", "A recording to a complex image"),
+    "deconvolve": ("FILE", "A recording or an image to a scene"),
+    "fill": ("RECORDING", "A recording with missing pings to a whole one"),
+    "focus": ("RECORDING", "A recording to one with corrected geometry"),
+    "compare": ("FILE...", "Files to one figure and a table of metrics"),
+}
+
+
+def _overview() -> str:
+    listing = "\n".join(f"  {name:12}{summary}" for name, (_, summary) in COMMANDS.items())
+    return f"usage: jsas COMMAND INPUT --out=FILE.h5 [flags]\n\n{listing}\n\n`jsas COMMAND --help` lists a command's flags."
+
+
+def _help(name: str, values: flags.FlagValues) -> str:
+    lines = [f"usage: jsas {name} {COMMANDS[name][0]} [flags]\n\n{COMMANDS[name][1]}.\n"]
+    for flag in (values[key] for key in values):
+        default = "" if flag.default in (None, False) else f" Default: {flag.default_unparsed}."
+        lines.append(flags.text_wrap(f"{flag.help}{default}", 110, " " * 22, f"  --{flag.name:18}"))
+    return "\n".join([*lines, f"  --{'flagfile':18}A file of further flags, one on each line."])
+
+
+def run(argv: Sequence[str]) -> None:
+    """Runs a command line, without the program's name. Failures are raised as `JsasError`."""
+    if not argv or argv[0] in ("-h", "--help", "help"):
+        print(_overview())
+        return
+    name = argv[0]
+    if name not in COMMANDS:
+        raise InputError(f"there is no command '{name}'.\n{_overview()}")
+    command, values = importlib.import_module(f"jsas.cli.{name}"), flags.FlagValues()
+    command.define(values)
+    if {"-h", "--help"} & set(argv):
+        print(_help(name, values))
+        return
+    try:
+        inputs = values([name, *argv[1:]])[1:]
+    except (flags.Error, UnicodeError) as error:
+        raise InputError(f"{error}\n`jsas {name} --help` lists the flags.") from error
+    wanted = COMMANDS[name][0]
+    if len(inputs) != bool(wanted) and not (inputs and wanted.endswith("...")):
+        raise InputError(f"usage: jsas {name} {wanted} [flags], but {len(inputs)} inputs were given.")
+
+    from jsas.cli import job
+
+    with job.started(name, inputs, values) as running:
+        command.run(running)
+
+
+def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    print(f"warning: {message}" if category is InputWarning else f"{category.__name__}: {message}", file=sys.stderr)
+
+
+def main() -> None:
+    """The `jsas` program."""
+    warnings.showwarning = _show
+    try:
+        run(sys.argv[1:])
+    except JsasError as error:
+        print(f"jsas: {error}", file=sys.stderr)
+        sys.exit(143 if isinstance(error, Stopped) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (MemoryError, RuntimeError) as error:
+        if "KeyboardInterrupt" in str(error):  # it arrived inside a kernel
+            sys.exit(130)
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        sys.exit("jsas: out of memory. Lower --pixels, or use more devices; `jsas info` estimates what a job needs.")

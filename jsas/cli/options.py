@@ -1,0 +1,142 @@
+"""The flags that commands share, in groups. A flag left at None leaves the choice to the file or the method."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from absl import flags
+
+Kind = Callable[[str], Any]
+
+
+class _Parser(flags.ArgumentParser):
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+
+    def parse(self, argument: Any) -> Any:
+        return self.kind(argument)
+
+
+class _Serializer(flags.ArgumentSerializer):
+    def serialize(self, value: Any) -> str:
+        return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def number(kind: type = float, low: float = -math.inf, high: float = math.inf) -> Kind:
+    """A finite number within limits."""
+
+    def parse(text: str) -> Any:
+        value = kind(text)
+        if not (math.isfinite(value) and low <= value <= high):
+            raise ValueError(f"it must be finite, and from {low:g} to {high:g}")
+        return value
+
+    return parse
+
+
+def several(kind: Kind, *counts: int) -> Kind:
+    """Values with commas between them."""
+
+    def parse(text: str) -> list:
+        values = [kind(part.strip()) for part in text.split(",")]
+        if counts and len(values) not in counts:
+            raise ValueError(f"it takes {' or '.join(map(str, counts))} values, with commas between them")
+        return values
+
+    return parse
+
+
+def choice(names: Iterable[str]) -> Kind:
+    """One of some words, in any letter case."""
+
+    def parse(text: str) -> str:
+        if text.lower() not in names:
+            raise ValueError(f"choose from {', '.join(names)}")
+        return text.lower()
+
+    return parse
+
+
+def define(values: flags.FlagValues, table: dict[str, tuple]) -> None:
+    """Defines flags from {name: (kind, help[, default])}."""
+    for name, (kind, words, *default) in table.items():
+        if kind is bool:
+            flags.DEFINE_bool(name, None, words, flag_values=values)
+        else:
+            flags.DEFINE(_Parser(kind), name, default[0] if default else None, words, values, _Serializer())
+
+
+REAL, POSITIVE, COUNT, SEED = number(), number(float, 1e-12), number(int, 1), number(int, 0, 2**31 - 1)
+OUT = {"out": (str, "The file to write.")}
+READING = {
+    "background": (str, "A turntable folder of the empty scene, to subtract."),
+    "channel": (several(COUNT), "The microphones, from 1; several are imaged together. Default: 1."),
+    "waveform": (number(int, 0), "Which of a folder's waveforms to read, from 0."),
+    "speaker": (several(REAL), "X,Y,Z in the rig's frame, m, in place of the logged position."),
+    "mic": (several(REAL), "X,Y,Z for each channel, likewise."),
+    "centre": (several(REAL), "X,Y,Z of the table's centre, likewise."),
+    "height": (REAL, "The sensors' lift, m, in place of the logged heights."),
+    "group_delay": (REAL, "Of the electronics, in samples."),
+    "sound_speed": (POSITIVE, "In m/s, in place of the logged temperatures."),
+    "temperature": (number(float, -50, 60), "Of the air, °C, likewise."),
+    "sample_rate": (POSITIVE, "In Hz."),
+    "start_time": (REAL, "Of the first sample, s after the pulse starts."),
+    "carrier": (number(float, 0), "Of basebanded echoes, Hz."),
+    "tx_shift": (several(REAL), "X,Y,Z added to every transmitter position, m."),
+    "rx_shift": (several(REAL), "X,Y,Z added to every receiver position, m."),
+    "beam_width": (several(POSITIVE), "TX[,RX]: the -3 dB widths in azimuth, degrees."),
+    "field_of_view": (POSITIVE, "The full angle that a ping sees, degrees."),
+    "heading": (REAL, "Of the beam, degrees from +x. Default: to the left of the track."),
+    "spreading": (bool, "Model spreading loss."),
+    "remove_mean": (bool, "Subtract the mean across pings. This also erases a centred, round target."),
+}
+LOSS = {
+    "keep_every": (COUNT, "Use only every Nth ping."),
+    "drop": (several(number(int, 0)), "Pings to leave out as corrupt, from 0."),
+    "drop_random": (number(float, 0, 1), "The share of pings to leave out at random."),
+    "gap": (several(REAL, 2), "FIRST,LAST: look angles to leave out, degrees counter-clockwise from +x."),
+    "arc": (several(REAL, 2), "FIRST,LAST: the only look angles to use."),
+    "seed": (SEED, "For everything random.", "0"),
+}
+GRID = {
+    "x": (several(REAL, 2), "FIRST,LAST pixel centres, m. Default: worked out from the recording."),
+    "y": (several(REAL, 2), "FIRST,LAST, likewise."),
+    "z": (several(REAL, 1, 2), "The image's height, m, or FIRST,LAST for a volume. Default: 0."),
+    "pixels": (several(COUNT, 1, 2, 3), "NX,NY[,NZ]. Default: two to each resolution cell."),
+}
+PICTURE = {
+    "db": (POSITIVE, "Draw this many dB below the peak. Default: a linear scale."),
+    "cut_x": (REAL, "Add a plot along the line at this x, m."),
+    "cut_y": (REAL, "Add a plot along the line at this y, m."),
+    "pdf": (bool, "Write a PDF as well as the PNG."),
+}
+HOSTS = {
+    "coordinator": (str, "HOST:PORT of process 0, to run on several hosts. Slurm's srun needs no flag."),
+    "processes": (COUNT, "How many processes there are, with --coordinator."),
+    "process_id": (number(int, 0), "Which this is, from 0, with --coordinator."),
+    "distributed": (bool, "Join the other hosts of a Cloud TPU slice, or of any cluster that JAX recognises."),
+}
+CHECKPOINT = {
+    "checkpoint": (str, "A folder to save to, also on SIGTERM. The same command then resumes from it."),
+    "checkpoint_every": (COUNT, "Steps between saves.", "100"),
+}
+METHOD = {
+    "reflectivity": (
+        choice(("auto", "positive", "complex", "directional")),
+        "auto (the default), positive, complex or directional.",
+    ),
+    "field": (choice(("pixels", "grid", "mlp")), "pixels (physical's default), grid, or mlp (inr's default)."),
+    "prior": (
+        choice(("auto", "tv", "edges", "smooth", "gradient", "sparse", "none")),
+        "For physical: tv, edges, smooth, gradient, sparse or none.",
+    ),
+    "weight": (number(float, 0), "The prior's weight, or Wiener's noise ratio. Default: chosen from the data."),
+    "response": (choice(("auto", "flat", "estimated")), "For physical: the transducers' response, flat or estimated."),
+    "oversample": (number(int, 1, 8), "For physical: scatterers along each side of a pixel."),
+    "kappa": (POSITIVE, "The Fourier features' bandwidth, cycles across the grid."),
+    "steps": (COUNT, "Of the fit. It turns automatic stopping off."),
+    "learning_rate": (POSITIVE, "For the papers' methods: Adam's rate."),
+    "schedule": (bool, "For the papers' methods: warm the rate up and let it decay (the default)."),
+    "frequencies": (number(int, 1, 4096), "For the papers' methods: how many Fourier frequencies."),
+    "width": (number(int, 1, 4096), "For the papers' methods: of the hidden layers."),
+}

@@ -1,0 +1,105 @@
+"""jsas simulate: a scene to a recording."""
+
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+
+from jsas import geometry, io, planning, scenes, waveform
+from jsas.cli import options
+from jsas.cli.job import Job, check_memory
+from jsas.cli.options import POSITIVE, REAL, number, several
+from jsas.errors import InputError
+from jsas.io import arrays, schema
+from jsas.recording import Image
+from jsas.sonar import Beam, Sonar, circular_track, straight_track
+from jsas.tasks import synthetic
+
+
+def define(values: flags.FlagValues) -> None:
+    """Defines the command's flags."""
+    own = {
+        "x": (several(REAL, 2), "FIRST,LAST pixel centres, m.", "-0.1,0.1"),
+        "y": (several(REAL, 2), "FIRST,LAST. Default: centred on 0, with square pixels."),
+        "z": options.GRID["z"],
+        "pixels": (
+            several(options.number(int, 2, 8192), 2),
+            f"NX,NY for a built-in scene: {', '.join(scenes.NAMES)}. Default: 101,101.",
+        ),
+        "track": (
+            options.choice(("circle", "line")),
+            "A circle about the scene, or a line along x on its -y side.",
+            "circle",
+        ),
+        "pings": (number(int, 1, schema.MOST_PINGS), "On each pass.", "360"),
+        "radius": (POSITIVE, "From the scene's middle to the track, m.", "0.85"),
+        "height": (several(REAL), "Of the track, m. Several heights make several passes.", "0.25"),
+        "length": (POSITIVE, "Of a line, m, or of a circle's arc, degrees. Default: 1 m, or 360°."),
+        "band": (several(number(float, 0), 2), "START,STOP of the chirp, Hz.", "30e3,10e3"),
+        "duration": (POSITIVE, "Of the chirp, s.", "1e-3"),
+        "taper": (number(float, 0, 1), "The Tukey window's fraction.", "0.1"),
+        "sample_rate": (POSITIVE, "In Hz.", "100e3"),
+        "carrier": (POSITIVE, "Baseband the echoes about this frequency, Hz."),
+        "samples": (number(int, 1, schema.MOST_SAMPLES), "In each record. Default: enough for the whole scene."),
+        "sound_speed": (POSITIVE, "In m/s.", "343"),
+        "beam_width": (several(POSITIVE, 1, 2), options.READING["beam_width"][1]),
+        "spreading": options.READING["spreading"],
+        "snr": (REAL, "Add white noise this many dB below the echoes' mean power."),
+        "seed": options.LOSS["seed"],
+    }
+    options.define(values, options.OUT | own | options.HOSTS)
+
+
+def _scene(job: Job) -> np.ndarray:
+    name, pixels = job.inputs[0], job.flags.pixels
+    if name in scenes.NAMES or not (Path(name).suffix or Path(name).exists()):
+        return scenes.make(name, pixels or (101, 101), job.flags.seed)
+    if pixels:
+        raise InputError(f"--pixels is for built-in scenes. Each pixel of {name} is one scatterer; resize it first.")
+    return io.read_scene(name)
+
+
+def _sonar(given: flags.FlagValues, middle: np.ndarray) -> Sonar:
+    if 2 * abs(np.subtract(given.band, given.carrier or 0)).max() > given.sample_rate:
+        raise InputError(
+            f"a --sample_rate of {given.sample_rate:g} Hz would alias this --band. Raise it, or give --carrier."
+        )
+    if not 4 <= given.duration * given.sample_rate <= schema.MOST_SAMPLES:
+        raise InputError(f"--duration is in seconds, and must come to between 4 and {schema.MOST_SAMPLES} samples.")
+    if given.track == "circle":
+        passes = [circular_track(given.pings, given.radius, z, arc=given.length or 360) for z in given.height]
+    else:
+        half = (given.length or 1) / 2
+        passes = [
+            straight_track(given.pings, (-half, -given.radius, z), (half, -given.radius, z)) for z in given.height
+        ]
+    heading = np.concatenate([geometry.left_of_track(track) for track in passes])
+    return Sonar.create(
+        np.concatenate(passes) + middle * [1, 1, 0],
+        pulse=waveform.lfm(*given.band, given.duration, given.sample_rate, taper=given.taper, carrier=given.carrier),  # type: ignore[call-arg]
+        sample_rate=given.sample_rate,
+        samples=given.samples or 1,
+        sound_speed=given.sound_speed,
+        carrier=given.carrier or 0,
+        beam=given.beam_width and Beam(heading, *np.deg2rad(np.broadcast_to(given.beam_width, 2))),
+        spreading=given.spreading,
+    )
+
+
+def run(job: Job) -> None:
+    """Runs the command."""
+    out, scene, given = job.out(beside=()), _scene(job), job.flags
+    if scene.ndim == 3 and len(given.z or ()) != 2:
+        raise InputError(f"{job.inputs[0]} is a volume. Give its extent in height with --z=FIRST,LAST.")
+    half = np.ptp(given.x) / 2 * (scene.shape[-2] - 1) / max(scene.shape[-1] - 1, 1)
+    y = given.y or (-half, half)
+    sonar = _sonar(given, np.array([np.mean(given.x), np.mean(y), 0]))
+    grid = planning.grid_for(sonar, given.x, y, given.z or (0.0,), scene.shape[::-1])
+    sonar = sonar.replace(samples=given.samples or synthetic.samples_needed(sonar, grid))
+    if sonar.samples > schema.MOST_SAMPLES or 8 * sonar.pings * sonar.samples > arrays.LARGEST:
+        raise InputError(
+            f"{sonar.pings} pings of {sonar.samples} samples is past the limit. Lower --pings or the range."
+        )
+    planning.check_reach(sonar, grid, "--samples")
+    check_memory(sonar, grid, "image")
+    job.save(out, synthetic.record(scene, grid, sonar, given.snr, given.seed), scene=Image(scene, grid))

@@ -1,0 +1,19 @@
+"""The edge: files in and files out. Values are validated here, and nowhere further in."""
+
+from jsas.io.hdf5 import read_attributes, read_field, write_image, write_recording
+from jsas.io.overrides import Overrides
+from jsas.io.sources import holds_image, open_recording, read_image, read_recording, read_scene, stored_grid
+
+__all__ = [
+    "Overrides",
+    "holds_image",
+    "open_recording",
+    "read_attributes",
+    "read_field",
+    "read_image",
+    "read_recording",
+    "read_scene",
+    "stored_grid",
+    "write_image",
+    "write_recording",
+]

@@ -1,0 +1,151 @@
+"""Saves a job's fits with Orbax, so that the same job, run again, carries on.
+
+A job is a fixed sequence of fits. On resuming, it is replayed: a fit that had ended returns its saved answer at
+once, and the one that was running restarts from its saved state.
+"""
+
+import signal
+import zlib
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from jsas import parallel, train
+from jsas.errors import InputError, JsasError, Stopped
+from jsas.recording import Recording
+
+
+def digest(*sources: Any) -> str:
+    """A checksum of recordings, images and arrays. Each process reads only its own share of a recording."""
+    total = 0
+    for source in sources:
+        if isinstance(source, Recording):
+
+            def checksums(rows: np.ndarray, echoes: Any = source.echoes) -> np.ndarray:
+                blocks = np.array_split(rows, -(-len(rows) // 1024))
+                return np.array(
+                    [zlib.crc32(row.tobytes()) for block in blocks for row in np.asarray(echoes[block])], np.uint32
+                )
+
+            source = source.replace(
+                echoes=parallel.share_rows(checksums, np.flatnonzero(source.measured), np.zeros((), np.uint32))
+            )
+        for leaf in jax.tree.leaves(source):
+            total = zlib.crc32(np.asarray(leaf).tobytes(), total)
+    return f"{total:08x}"
+
+
+class Checkpoint(train.Monitor):
+    """A monitor that saves every so many steps, and on SIGTERM, after which it raises `Stopped`. Use it in `with`.
+
+    Args:
+      folder: gets one sub-folder for each saved step, counted over all the job's fits. The last two are kept.
+      job: whatever decides the result, as JSON values. A folder that was saved with another is refused.
+      every: steps between saves.
+      watcher: another monitor to keep informed, such as a progress bar.
+    """
+
+    def __init__(self, folder: str | Path, job: dict[str, Any], every: int = 100, watcher: train.Monitor | None = None):
+        self.folder, self.job, self.every, self.watcher = (
+            Path(folder).absolute(),
+            job,
+            every,
+            watcher or train.Monitor(),
+        )
+        self.fits: dict[str, dict[str, np.ndarray]] = {}
+        self.ended: set[str] = set()
+        self.stopping = False
+
+    def __enter__(self) -> Self:
+        self.handler = signal.signal(signal.SIGTERM, self._stop)
+        try:
+            self._open()
+        except BaseException:
+            signal.signal(signal.SIGTERM, self.handler)
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        signal.signal(signal.SIGTERM, self.handler)
+        self.manager.close()
+
+    def _stop(self, *_: Any) -> None:
+        self.stopping = True
+
+    def _open(self) -> None:
+        if self.folder.is_file():
+            raise InputError(f"{self.folder} is a file. --checkpoint takes a folder.")
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        try:
+            self.manager = ocp.CheckpointManager(self.folder, options=options)
+            self.resumed_from = self.saved_at = self.manager.latest_step() or 0
+            if not self.resumed_from:
+                return
+            items = ocp.args.Composite(notes=ocp.args.JsonRestore(), arrays=ocp.args.StandardRestore())
+            saved = self.manager.restore(self.resumed_from, args=items)
+        except (OSError, ValueError, KeyError) as error:
+            raise InputError(f"{self.folder} is not a readable checkpoint: {error}. Name an empty folder.") from error
+        was = saved.notes["job"]
+        if changes := [
+            f"{k} was {was.get(k)}, now {self.job.get(k)}"
+            for k in sorted({*was, *self.job})
+            if was.get(k) != self.job.get(k)
+        ]:
+            raise InputError(
+                f"{self.folder} is from another job: {'; '.join(changes)}. Undo that, or name another folder."
+            )
+        self.fits = {name: saved.arrays[str(k)] for k, name in enumerate(saved.notes["fits"])}
+        self.ended = set(saved.notes["ended"])
+
+    def _total(self) -> int:
+        return sum(len(arrays["losses"]) for arrays in self.fits.values())
+
+    def _keep(self, name: str, state: train.State, losses: np.ndarray) -> None:
+        self.fits[name] = {"losses": losses, **{str(k): leaf for k, leaf in enumerate(jax.tree.leaves(state))}}
+
+    def _save(self) -> None:
+        notes = {"job": self.job, "fits": list(self.fits), "ended": sorted(self.ended)}
+        arrays = {str(k): parallel.to_host(own) for k, own in enumerate(self.fits.values())}
+        try:
+            items = ocp.args.Composite(notes=ocp.args.JsonSave(notes), arrays=ocp.args.StandardSave(arrays))
+            self.manager.save(self._total(), args=items, force=True)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            raise JsasError(
+                f"{self.folder}: saving failed: {str(error)[:200]}. The last checkpoint is whole; free space and run again."
+            ) from error
+        self.saved_at = self._total()
+
+    def begin(self, name: str, state: train.State, steps: int) -> tuple[train.State, np.ndarray | None]:
+        """The saved state of this fit, if there is one."""
+        self.watcher.begin(name, state, steps)
+        if name not in self.fits:
+            return state, None
+        tree = jax.tree.structure(state._replace(optimizer=None) if name in self.ended else state)
+        return tree.unflatten([self.fits[name][str(k)] for k in range(tree.num_leaves)]), self.fits[name]["losses"]
+
+    def pause(self, name: str, step: int) -> int:
+        """The steps until the next save."""
+        return min(self.every - self._total() % self.every, self.watcher.pause(name, step))
+
+    def advance(self, name: str, state: train.State, losses: np.ndarray) -> None:
+        """Saves if it is time to."""
+        self.watcher.advance(name, state, losses)
+        self._keep(name, state, losses)
+        stopping = parallel.anywhere(self.stopping)
+        if stopping or self._total() % self.every == 0:
+            self._save()
+        if stopping:
+            raise Stopped(
+                f"stopped at step {self.saved_at}, which is saved in {self.folder}. Run the same command to go on."
+            )
+
+    def end(self, name: str, state: train.State, losses: np.ndarray) -> None:
+        """Keeps only the answer."""
+        self.watcher.end(name, state, losses)
+        self._keep(name, state, losses)
+        self.ended.add(name)

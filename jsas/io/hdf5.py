@@ -1,0 +1,149 @@
+"""The project's own HDF5 format, which docs/formats.md describes."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from jsas.errors import InputError
+from jsas.grid import Grid
+from jsas.io import schema
+from jsas.io.files import reading, replacing
+from jsas.recording import Image, Recording
+from jsas.sonar import Sonar
+from jsas.tasks.result import FittedField, Result
+
+VERSION = 1
+RECORDING, IMAGE = "jsas-recording", "jsas-image"
+ROWS = 2**22  # samples copied at once
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[h5py.File]:
+    """The file, to read."""
+    with reading(path, "HDF5"):
+        file = h5py.File(path, "r")
+    with file:
+        yield file
+
+
+def format_of(path: Path, file: h5py.File) -> str:
+    """The file's `format`, or an empty string if it is not one of ours."""
+    name = str(np.asarray(file.attrs.get("format", "")).astype(str).squeeze())
+    if name not in (RECORDING, IMAGE):
+        return ""
+    version = str(np.asarray(file.attrs.get("version", VERSION)).astype(str).squeeze())
+    if version not in (f"{VERSION}", f"{VERSION}.0"):
+        raise InputError(f"{path} is in format version {version}, and this jsas reads version {VERSION}. Upgrade jsas.")
+    return name
+
+
+def datasets(file: h5py.File) -> dict[str, Any]:
+    """The datasets at the root and in `sonar`, by their bare names, still on disk."""
+    groups = [group for group in (file, file.get("sonar")) if isinstance(group, h5py.Group)]
+    return {name: item for group in groups for name, item in group.items() if isinstance(item, h5py.Dataset)}
+
+
+@contextlib.contextmanager
+def _writing(path: str | Path, kind: str, sonar: Sonar | None, result: Result | None, attributes: Mapping) -> Iterator:
+    with replacing(path) as draft, draft.open("wb+") as stream, h5py.File(stream, "w") as file:
+        file.attrs.update(format=kind, version=VERSION, jsas_version=importlib.metadata.version("jsas"))
+        for name, value in {**attributes, **({"settings": result.settings} if result else {})}.items():
+            file.attrs[name] = json.dumps(value) if isinstance(value, dict | list) else value
+        for name, value in (schema.sonar_arrays(sonar) if sonar else {}).items():
+            file[f"sonar/{name}"] = value
+        _write_arrays(file, {name: getattr(result, name, None) for name in ("predicted", "harmonics", "losses")})
+        if result and result.field:
+            _write_field(file.create_group("field"), result.field)
+        yield file
+
+
+def _write_arrays(group: h5py.Group, arrays: Mapping) -> None:
+    for name, value in arrays.items():
+        if value is not None:
+            group[name] = np.asarray(value)
+
+
+def _write_grid(group: h5py.Group, grid: Grid) -> None:
+    group["x"], group["y"], group["z"] = grid.world_axes()
+
+
+def write_image(
+    path: str | Path, image: Image, result: Result | None = None, arrays: Mapping | None = None, **attributes: Any
+) -> None:
+    """Writes an image, with the rest of the `result` that it came from and any further `arrays`, atomically."""
+    with _writing(path, IMAGE, image.sonar, result, attributes) as file:
+        _write_arrays(file, {"image": image.values, "mask": image.mask, **(arrays or {})})
+        _write_grid(file, image.grid)
+
+
+def write_recording(
+    path: str | Path,
+    recording: Recording,
+    result: Result | None = None,
+    arrays: Mapping | None = None,
+    scene: Image | None = None,
+    **attributes: Any,
+) -> None:
+    """Writes a recording a block at a time, atomically, with the `scene` that it was simulated from, if any."""
+    with _writing(path, RECORDING, recording.sonar, result, attributes) as file:
+        echoes = file.create_dataset("echoes", recording.echoes.shape, recording.echoes.dtype)
+        rows = max(ROWS // recording.sonar.samples, 1)
+        for start in range(0, recording.sonar.pings, rows):
+            echoes[start : start + rows] = np.asarray(recording.echoes[start : start + rows])
+        _write_arrays(file, {"measured": recording.measured, **(arrays or {})})
+        if scene is not None:
+            _write_arrays(file, {"scene": scene.values})
+            _write_grid(file, scene.grid)
+
+
+def read_attributes(path: str | Path) -> dict[str, Any]:
+    """What a file says of how it was made: `command`, `flags`, `settings`, `jsas_version`, `devices` and so on."""
+    with opened(Path(path)) as file:
+        found = {name: value.item() if isinstance(value, np.generic) else value for name, value in file.attrs.items()}
+    return {
+        name: json.loads(v) if name in ("command", "flags", "settings", "inputs") else v for name, v in found.items()
+    }
+
+
+def _write_field(group: h5py.Group, fitted: FittedField) -> None:
+    from flax import traverse_util
+
+    module = fitted.field.module
+    names = [field.name for field in dataclasses.fields(module) if field.name not in ("parent", "name")]
+    group.attrs.update(
+        module=type(module).__name__, options=json.dumps({n: getattr(module, n) for n in names}, default=str)
+    )
+    group["scale"] = np.asarray(fitted.field.scale)
+    _write_grid(group, fitted.grid)
+    for name, value in traverse_util.flatten_dict({"params": fitted.params, **fitted.field.constants}, sep="/").items():
+        group[f"variables/{name}"] = np.asarray(value)
+
+
+def read_field(path: str | Path, module: Any = None) -> FittedField:
+    """The field that a result was fitted with. Pass the `module` if it is not one of jsas's own."""
+    from jsas import fields
+
+    def tree(item: Any) -> Any:
+        return item[()] if isinstance(item, h5py.Dataset) else {name: tree(child) for name, child in item.items()}
+
+    path = Path(path)
+    with opened(path) as file, reading(path, "a fitted field", KeyError, TypeError, ValueError):
+        format_of(path, file)
+        if "field" not in file:
+            raise InputError(f"{path} holds no fitted field. Use a result of --method=physical, inr or dip.")
+        group = file["field"]
+        if module is None:
+            options = json.loads(group.attrs["options"])
+            module = fields.MODULES[group.attrs["module"]](
+                **{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
+            )
+        variables, grid = tree(group["variables"]), Grid.from_axes(*(group[name][()] for name in "xyz"))
+        params = variables.pop("params")
+        return FittedField(fields.Field(module, grid.shape, variables, group["scale"][()]), params, grid)

@@ -1,0 +1,118 @@
+"""What a user may say about a recording that its files do not, or get wrong."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jsas.errors import InputError
+
+ANY_FORMAT = {
+    "sound_speed",
+    "temperature",
+    "sample_rate",
+    "start_time",
+    "carrier",
+    "tx_shift",
+    "rx_shift",
+    "remove_mean",
+}
+ANY_FORMAT |= {"beam_width", "field_of_view", "heading", "spreading"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Overrides:
+    """Options for reading a recording. Each is also a flag of the commands; None leaves the file's value.
+
+    Attributes:
+      background: a recording of the empty scene, to subtract.
+      channel: the microphones, from 1. Several are imaged together.
+      waveform: which of a folder's waveforms to read, from 0.
+      speaker, mic, centre: x, y, z in m, in the rig's own frame. `mic` is three numbers for each channel.
+      height: of the sensors' lift, m, for every ping.
+      group_delay: of the electronics, in samples.
+      sound_speed: m/s.
+      temperature: of the air, °C, from which the sound speed follows.
+      sample_rate, start_time, carrier: Hz, s and Hz.
+      tx_shift, rx_shift: x, y, z in m, added to every position.
+      beam_width: the transmitter's and the receiver's -3 dB widths, degrees; one number serves both.
+      field_of_view: degrees.
+      heading: of the beam, degrees from +x; by default to the left of the track, which is inwards on a circle.
+      spreading: whether to model spreading loss.
+      remove_mean: subtract the mean across pings. This also erases a centred, round target.
+    """
+
+    background: str | Path | None = None
+    channel: Sequence[int] | None = None
+    waveform: int | None = None
+    speaker: Sequence[float] | None = None
+    mic: Sequence[float] | None = None
+    centre: Sequence[float] | None = None
+    height: float | None = None
+    group_delay: float | None = None
+    sound_speed: float | None = None
+    temperature: float | None = None
+    sample_rate: float | None = None
+    start_time: float | None = None
+    carrier: float | None = None
+    tx_shift: Sequence[float] | None = None
+    rx_shift: Sequence[float] | None = None
+    beam_width: Sequence[float] | None = None
+    field_of_view: float | None = None
+    heading: float | None = None
+    spreading: bool | None = None
+    remove_mean: bool | None = None
+
+    def __post_init__(self) -> None:
+        sizes = {"speaker": [3], "centre": [3], "tx_shift": [3], "rx_shift": [3], "beam_width": [1, 2]}
+        for name, allowed in {**sizes, "mic": [3 * len(self.channels)]}.items():
+            if (value := getattr(self, name)) is not None and np.size(value) not in allowed:
+                raise InputError(f"--{name} takes {' or '.join(map(str, allowed))} numbers, not {np.size(value)}.")
+        for name in ("beam_width", "field_of_view", "sound_speed", "sample_rate"):
+            if (value := getattr(self, name)) is not None and not np.min(value) > 0:
+                raise InputError(f"--{name} must be above 0.")
+        if self.sound_speed is not None and self.temperature is not None:
+            raise InputError("--sound_speed and --temperature both set the sound speed. Give one.")
+
+    @property
+    def channels(self) -> list[int]:
+        """The microphones to read."""
+        return [1] if self.channel is None else np.atleast_1d(self.channel).astype(int).tolist()
+
+    @property
+    def knows_speed(self) -> bool:
+        """Whether the file's own temperatures are not needed."""
+        return self.sound_speed is not None or self.temperature is not None
+
+    def allow(self, path: Path, kind: str, *names: str) -> None:
+        """Refuses options that this kind of file would silently ignore."""
+        for name, value in vars(self).items():
+            if (
+                value is not None
+                and name not in {*ANY_FORMAT, *names}
+                and not (name == "channel" and self.channels == [1])
+            ):
+                raise InputError(f"--{name} does not apply to {path}, which is {kind}. Leave it out.")
+
+    def apply(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """The arrays of a sonar, named as in the HDF5 format, with the options that suit any format applied."""
+        speed = self.sound_speed if self.temperature is None else air_speed(self.temperature)
+        given = {"sound_speed": speed, "sample_rate": self.sample_rate, "start_time": self.start_time}
+        given |= {"carrier": self.carrier, "spreading": self.spreading}
+        if self.beam_width is not None:
+            given["beam_tx_width"], given["beam_rx_width"] = np.deg2rad(np.broadcast_to(self.beam_width, 2))
+        for name in ("field_of_view", "heading"):
+            given[f"beam_{name}"] = None if getattr(self, name) is None else np.deg2rad(getattr(self, name))
+        return arrays | {name: value for name, value in given.items() if value is not None}
+
+    def shifted(self, tx: np.ndarray, rx: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The tracks, moved."""
+        tx_shift, rx_shift = (0 if shift is None else np.asarray(shift) for shift in (self.tx_shift, self.rx_shift))
+        return tx + tx_shift, rx + rx_shift
+
+
+def air_speed(celsius: Any) -> Any:
+    """The speed of sound in air, m/s, near room temperature."""
+    return 331.4 + 0.6 * celsius

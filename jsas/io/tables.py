@@ -1,0 +1,107 @@
+"""Delimited text as people save it: commas, tabs or semicolons, decimal commas, titles and blank rows."""
+
+import csv
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jsas.errors import InputError
+from jsas.io.files import reading
+
+LARGEST = 2**28  # bytes
+_NUMERIC = re.compile(r"""["'\s]*[-+−]?([.,]?\d|nan\b|inf\b)""", re.IGNORECASE)
+_SPLIT_NUMBER = re.compile(r"-?\d+(,\d+([eE][-+]?\d+)?)?")
+_ONLY_A_FRACTION = re.compile(r"^-0,|,0\d|,\d+[eE]", re.MULTILINE)
+
+
+class Row(NamedTuple):
+    """The cells of one line, without trailing empty ones."""
+
+    line: int
+    cells: list[str]
+
+
+def key(label: str) -> str:
+    """A label without its case, spaces, punctuation or bracketed unit."""
+    return re.sub(r"\(.*?\)|\[.*?\]|[^a-z0-9]", "", label.lower())
+
+
+def _text(path: Path) -> str:
+    with reading(path, "text"):
+        if path.stat().st_size > LARGEST:
+            raise InputError(
+                f"{path} is larger than {LARGEST >> 20} MiB, the limit for a table. Split it, or use HDF5."
+            )
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as CSV (UTF-8).")
+    return text
+
+
+def _delimiter(path: Path, text: str) -> str:
+    """Judged on the last lines, which no title reaches."""
+    tail = [line for line in text[-2000:].splitlines()[-20:] if line.strip(" \t;,|")]
+    for mark in "\t;|":
+        if 2 * sum(mark in line for line in tail) > len(tail):
+            return mark
+    if any("," in line for line in tail) and all(_SPLIT_NUMBER.fullmatch(line.strip()) for line in tail[1:] or tail):
+        # One column with decimal commas, or two of integers? No integer is written as -0, 07 or 5e-3.
+        if _ONLY_A_FRACTION.search(text):
+            return ";"
+        if ",-" not in text:
+            raise InputError(f"{path}: '{tail[-1]}' could be one number or two. Save it with decimal points.")
+    return ","
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The lines that are not blank."""
+    text = _text(path)
+    reader, rows = csv.reader(text.splitlines(), delimiter=_delimiter(path, text), skipinitialspace=True), []
+    with reading(path, "CSV", csv.Error):
+        for cells in reader:
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                rows.append(Row(reader.line_num, cells))
+    return rows
+
+
+def number(path: Path, row: Row, column: int, name: str = "") -> float:
+    """A cell as a finite number."""
+    cell = row.cells[column].strip() if column < len(row.cells) else ""
+    try:
+        value = float(cell.replace(",", ".").replace("−", "-"))
+    except ValueError:
+        value = np.nan
+    if not np.isfinite(value):
+        raise InputError(
+            f"{path}, line {row.line}: {name or f'column {column + 1}'} is '{cell}', not a number. Correct it."
+        )
+    return value
+
+
+def is_numeric(row: Row) -> bool:
+    """Whether a row holds data rather than a title or a header."""
+    filled = [cell for cell in row.cells if cell.strip()]
+    return 2 * sum(bool(_NUMERIC.match(cell)) and not re.search(r"\d[-/ ]+\w+[-/ ]", cell) for cell in filled) > len(
+        filled
+    )
+
+
+def read_numbers(path: Path) -> tuple[list[str], np.ndarray]:
+    """The keys of the header, if there is one, and the numbers [rows, columns] below it."""
+    rows = read_rows(path)
+    first = next((k for k, row in enumerate(rows) if is_numeric(row)), None)
+    if first is None:
+        raise InputError(f"{path} holds no numbers. Restore it, or remove it.")
+    header, rows = [key(cell) for cell in rows[first - 1].cells] if first else [], rows[first:]
+    try:
+        values = np.array([row.cells for row in rows], float)
+        if np.isfinite(values).all():
+            return header, values
+    except ValueError:
+        pass
+    columns = max(len(row.cells) for row in rows)
+    return header, np.array([[number(path, row, k) for k in range(columns)] for row in rows])

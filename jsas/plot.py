@@ -1,0 +1,121 @@
+"""Figures: axes in metres, y up, and a colour scale that says what it is."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jsas import waveform
+from jsas.io.files import replacing
+from jsas.recording import Image, Recording
+
+PANEL = 3.2  # inches
+
+
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """How magnitudes become colours. Every panel of a figure has the same scale.
+
+    Attributes:
+      decibels: the range shown below the peak, or None for a linear scale.
+      normalise: divide each panel by its own peak first, for images in different units.
+    """
+
+    decibels: float | None = None
+    normalise: bool = False
+
+    def levels(self, images: Sequence[np.ndarray]) -> tuple[list[np.ndarray], tuple[float, float], str]:
+        """The values to draw, their limits, and the words for them."""
+        sizes = [abs(np.asarray(values)).astype(float) for values in images]
+        sizes = [size / (size.max() or 1) for size in sizes] if self.normalise else sizes
+        peak = max(size.max() for size in sizes) or 1.0
+        if self.decibels is None:
+            return sizes, (0.0, peak), "magnitude / each panel's peak" if self.normalise else "magnitude"
+        floor, whose = 10 ** (-self.decibels / 20), "each panel's" if self.normalise else "the"
+        label = f"dB below {whose} peak ({self.decibels:g} dB range)"
+        return [20 * np.log10(np.maximum(size / peak, floor)) for size in sizes], (-self.decibels, 0.0), label
+
+
+def _edges(axis: np.ndarray) -> tuple[float, float]:
+    half = (axis[-1] - axis[0]) / (len(axis) - 1) / 2 if len(axis) > 1 else 5e-4
+    return axis[0] - half, axis[-1] + half
+
+
+def _views(title: str, image: Image) -> list[tuple[str, np.ndarray, dict[str, np.ndarray]]]:
+    """An image as it is; a volume as three projections, and the three slices through its peak."""
+    (x, y, z), size = image.grid.world_axes(), abs(np.asarray(image.values))
+    if size.ndim == 2:
+        return [(title, size, {"x": x, "y": y})]
+    planes, peak = [{"x": x, "y": y}, {"x": x, "z": z}, {"y": y, "z": z}], np.unravel_index(size.argmax(), size.shape)
+    projections = [(f"{title}\nmaximum along {name}", size.max(k), planes[k]) for k, name in enumerate("zyx")]
+    return projections + [
+        (f"slice at {name} = {axis[peak[k]]:.4g} m", size.take(peak[k], k), planes[k])
+        for k, (name, axis) in enumerate(zip("zyx", (z, y, x), strict=True))
+    ]
+
+
+def panels(
+    images: Mapping[str, Image], style: Style | None = None, columns: int | None = None, cut: Any = None
+) -> Figure:
+    """Images side by side under their titles. `cut` = ("y", 0.02) adds a plot of each along that line."""
+    views = [view for title, image in images.items() for view in _views(title, image)]
+    levels, limits, label = (style or Style()).levels([values for _, values, _ in views])
+    columns = columns or (3 if len(views) > len(images) else len(views) if len(views) <= 4 else 4)
+    rows, spans = -(-len(views) // columns), [np.ptp(_edges(axis)) for axis in views[0][2].values()]
+    shape = float(np.clip(spans[1] / spans[0], 0.4, 1.6))
+    figure = Figure(
+        (PANEL * columns + 1.2, PANEL * (shape * rows + 0.6 * bool(cut)) + 0.3 * rows + 0.3), layout="constrained"
+    )
+    cells = figure.add_gridspec(rows + bool(cut), columns, height_ratios=[shape] * rows + [0.5] * bool(cut))
+    lines, drawn = figure.add_subplot(cells[-1, :]) if cut else None, []
+    for k, ((title, _, axes), level) in enumerate(zip(views, levels, strict=True)):
+        panel, (across, up) = figure.add_subplot(cells[divmod(k, columns)]), axes
+        extent = (*_edges(axes[across]), *_edges(axes[up]))
+        drawn.append(panel.imshow(level, "viridis", vmin=limits[0], vmax=limits[1], origin="lower", extent=extent))
+        panel.set(xlabel=f"{across} (m)", ylabel=f"{up} (m)", xlim=sorted(extent[:2]), ylim=sorted(extent[2:]))
+        panel.set_title(title, fontsize=10, parse_math=False)
+        panel.locator_params(nbins=5)
+        if lines is not None and cut[0] in axes:
+            along, nearest = across if cut[0] == up else up, int(abs(axes[cut[0]] - cut[1]).argmin())
+            lines.plot(axes[along], level.take(nearest, int(cut[0] == across)), linewidth=1)
+            lines.lines[-1].set_label(" " + title.split("\n")[0])
+            lines.set(xlabel=f"{along} (m), at {cut[0]} = {cut[1]:g} m", ylabel=label.split(" ")[0])
+            (panel.axhline if cut[0] == up else panel.axvline)(cut[1], color="white", linewidth=0.5, linestyle=":")
+    if lines is not None and lines.lines:
+        for text in lines.legend(fontsize=8).get_texts():
+            text.set_parse_math(False)
+    figure.colorbar(drawn[0], ax=[picture.axes for picture in drawn], label=label, shrink=0.9 if rows < 3 else 0.4)
+    return figure
+
+
+def recording(source: Recording, title: str = "") -> Figure:
+    """The matched-filtered echoes of up to 720 pings, and the track from above."""
+    rows = np.arange(0, source.sonar.pings, -(-source.sonar.pings // 720))
+    echoes = np.asarray(source.echoes[rows]) * np.asarray(source.measured)[rows, None]
+    (level,), limits, label = Style(60).levels([waveform.matched_filter(echoes, source.sonar.pulse)])
+    figure = Figure((10, 4), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=[3, 2])
+    times = 1e3 * (np.mean(source.sonar.start_time) + np.arange(source.sonar.samples) / source.sonar.sample_rate)
+    extent = (*_edges(times), *_edges(rows))
+    picture = left.imshow(level, vmin=limits[0], vmax=limits[1], origin="lower", aspect="auto", extent=extent)
+    figure.colorbar(picture, label=label)
+    left.set(xlabel="time (ms)", ylabel="ping")
+    left.set_title(title, fontsize=10, parse_math=False)
+    tx, rx = source.sonar.world_tracks()
+    for name, track in {"receiver": rx[rows], "transmitter": tx[rows], "first ping": tx[:1]}.items():
+        right.plot(*track[:, :2].T, "o" if len(track) == 1 else ".", markersize=6 if len(track) == 1 else 2, label=name)
+    if len(missing := rows[~np.asarray(source.measured)[rows]]):
+        right.plot(*tx[missing, :2].T, "x", markersize=3, label="not measured")
+    right.set(xlabel="x (m)", ylabel="y (m)")
+    right.set_aspect("equal", "datalim")
+    right.legend(fontsize=8)
+    return figure
+
+
+def save(figure: Figure, path: str | Path, dpi: int = 150) -> None:
+    """Writes a PNG or a PDF, as the path's suffix says, atomically."""
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=dpi)

@@ -1,0 +1,145 @@
+"""INSAS (Almuallem, 2022): a network from (angle, sample) to the waveform, fitted to the measured pings.
+
+minimise over φ   | F_φ(θ, n) - echoes(θ, n) |₁ + λ · regulariser
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsas import fields, losses, optimizers, parallel, train
+from jsas.grid import Grid
+from jsas.pytree import Array, Pytree, static
+from jsas.recording import Recording
+from jsas.tasks import interpolation, pings
+from jsas.tasks.result import Result
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The paper states none of these but the weight.
+
+    Attributes:
+      kappa_angle: cycles a turn; by default a quarter of the number of pings that a whole turn would keep.
+      kappa_time: cycles across the samples fitted; by default a quarter of what the pulse's middle frequency makes.
+      variance_weight: λ.
+      frequencies, width: of the network, which has three layers.
+      batch: the samples drawn for each step, or 0 for all of them.
+      steps, learning_rate: for Adam.
+      schedule: whether the rate warms up and decays.
+      seed: for the first parameters and the batches.
+    """
+
+    kappa_angle: float | None = None
+    kappa_time: float | None = None
+    variance_weight: float = 0.0
+    frequencies: int = 256
+    width: int = 128
+    batch: int = 1024
+    steps: int = 1000
+    learning_rate: float = 3e-3
+    schedule: bool = True
+    seed: int = 0
+
+    def optimizer(self) -> Any:
+        """Adam."""
+        return optimizers.adam(self.learning_rate, self.steps if self.schedule else None)
+
+
+class Objective(Pytree):
+    """The loss on a batch of measured samples, and the regulariser on one ping of the whole sweep, drawn at random.
+
+    Attributes:
+      echoes: [measured pings, samples], with a peak of 1.
+      known: the angles of those pings, in turns.
+      count: how many of those rows are not padding.
+      triples: [pings, 3], each ping's angle between its neighbours'.
+    """
+
+    module: fields.FourierMLP = static()
+    batch: int = static()
+    regularised: bool = static()
+    constants: Any
+    echoes: Array
+    known: Array
+    count: Array
+    triples: Array
+    weight: Array
+    key: Array
+
+    def waveform(self, params: Any, turns: Array, samples: Array) -> Array:
+        """The network at these angles and sample numbers. Angle enters as a point on a circle, so it wraps."""
+        angle, time = jnp.broadcast_arrays(2 * jnp.pi * turns, samples / self.echoes.shape[1])
+        coordinates = jnp.stack([jnp.cos(angle) / (2 * jnp.pi), jnp.sin(angle) / (2 * jnp.pi), time], -1)
+        variables = {"params": params, **self.constants}
+        return parallel.map_rows(lambda rows, own: self.module.apply(own, rows), coordinates, variables)[..., 0]
+
+    def __call__(self, params: Any, step: Array) -> Array:
+        """The objective's value on this step's batch."""
+        (rows, length), keys = self.echoes.shape, jax.random.split(jax.random.fold_in(self.key, step), 3)
+        if self.batch:
+            ping, sample = (
+                jax.random.randint(k, (self.batch,), 0, n) for k, n in zip(keys, (self.count, length), strict=False)
+            )
+        else:
+            ping, sample = jnp.minimum(jnp.arange(rows), self.count - 1)[:, None], jnp.arange(length)[None]
+        value = losses.l1(self.waveform(params, self.known[ping], sample), self.echoes[ping, sample], softness=1e-3)
+        if not self.regularised:
+            return value
+        triple = self.triples[jax.random.randint(keys[2], (), 0, len(self.triples))]
+        return value + self.weight * losses.variance_change(
+            self.waveform(params, triple[:, None], jnp.arange(length)[None])
+        )
+
+
+def problem(
+    sweep: interpolation.Sweep, known: np.ndarray, loaded: Recording, samples: slice, **choices: Any
+) -> tuple[Objective, Any, float, dict[str, float]]:
+    """The objective for one sweep, its first parameters, the peak that it is scaled by, and the bandwidths."""
+    options, sonar, turns = Options(**choices), loaded.sonar, sweep.turns
+    echoes = loaded.echoes[:, samples]
+    peak = float(abs(echoes).max()) or 1.0
+    low, high = np.subtract(sonar.band(), float(sonar.carrier))
+    cycles = (abs(low) + abs(high)) / 2 * echoes.shape[1] / float(sonar.sample_rate)
+    spacing = max(float(np.median(np.diff(np.sort(turns[known])))), 1e-6)
+    kappas = {"kappa_angle": options.kappa_angle or 1 / spacing / 4, "kappa_time": options.kappa_time or cycles / 4}
+    module = fields.FourierMLP(
+        options.frequencies, options.width, 3, "complex" if np.iscomplexobj(echoes) else "linear"
+    )
+    keys = jax.random.split(jax.random.key(options.seed))
+    field, params = fields.Field.create(module, (1, 1, 1), keys[0], kappa=np.array(list(kappas.values()))[[0, 0, 1]])
+    triples = np.pad(np.sort(turns), 1, "wrap" if sweep.closed else "edge")[
+        np.arange(len(turns))[:, None] + np.arange(3)
+    ]
+    arrays = echoes / peak, np.pad(turns[known], (0, len(echoes) - known.sum())), known.sum(), triples
+    static_parts = module, options.batch, options.variance_weight > 0
+    return Objective(*static_parts, field.constants, *arrays, options.variance_weight, keys[1]), params, peak, kappas
+
+
+@jax.jit
+def predict(objective: Objective, params: Any, turns: Array) -> Array:
+    """The fitted waveforms [pings, samples] at these angles, in units of the peak."""
+    samples = jnp.arange(objective.echoes.shape[1])
+    return jax.lax.map(lambda turn: objective.waveform(params, turn, samples), turns)
+
+
+def fill(recording: Recording, grid: Grid, monitor: train.Monitor | None = None, **choices: Any) -> Result:
+    """The missing pings, over the samples that `grid` reaches, and silent elsewhere. `choices` are `Options`."""
+    options, samples = Options(**choices), pings.window(recording.sonar, grid)
+    settings, history = dataclasses.asdict(options), []
+
+    def one(sweep: interpolation.Sweep, known: np.ndarray, loaded: Recording) -> np.ndarray:
+        objective, params, peak, kappas = problem(sweep, known, loaded, samples, **choices)
+        fit = train.fit(
+            objective, params, options.optimizer(), options.steps, monitor=monitor, name=f"insas {len(history) + 1}"
+        )
+        settings.update({name: round(float(kappa), 2) for name, kappa in kappas.items()})
+        history.append(fit.losses)
+        inside = parallel.to_host(predict(objective, fit.params, sweep.turns)) * peak
+        return np.pad(inside, ((0, 0), (samples.start, recording.sonar.samples - samples.stop)))
+
+    echoes = interpolation.by_sweep(recording, grid, one)
+    return Result(echoes=echoes, losses=history[-1] if history else None, settings=settings)

@@ -14,7 +14,7 @@ from jsas.kernels import ffi, model
 from jsas.pytree import Array
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-POINTS = 2**14  # in a task, so that its sums stay in cache
+POINTS = 2**15  # in a task: enough to repay upsampling, and few enough to stay in cache
 WORTH_A_THREAD = 2**18  # pixel-pings
 
 _pool = ThreadPoolExecutor(THREADS, "jsas")

@@ -11,10 +11,10 @@ import numpy as np
 from numba.extending import register_jitable
 
 from jsas.kernels import model, simd
-from jsas.kernels.model import OFFSET, RATE, RX, TX, WAVENUMBER
+from jsas.kernels.model import RATE, RX, TX, WAVENUMBER
 from jsas.kernels.table import GUARD, PHASES, TAPS, WIDTH, table_length
 
-RUN = 256  # points in a pass
+RUN = 512  # points in a pass
 GROUP = 4  # pings that share a run while it is in cache
 TURN = np.float32(2 * np.pi)
 
@@ -52,21 +52,25 @@ def _workspace() -> tuple:
 
 @_inner
 def _locate(
-    ping: tuple, x: Floats, y: Floats, z: Floats, length: int, variant: Variant, work: tuple, slot: int
-) -> None:
+    ping: tuple, x: Floats, y: Floats, z: Floats, length: int, variant: Variant, work: tuple, slot: int, ranges: bool) -> None:
     """Fills the workspace with each point's two ranges and gain, and one slot of it with its entry and share."""
     index, share = work[0][RUN * slot :], work[1][RUN * slot :]
     outward, back, real, imaginary = work[2:]
     top = np.float32(length - 2)
     monostatic = ping[TX] == ping[RX] and ping[TX + 1] == ping[RX + 1] and ping[TX + 2] == ping[RX + 2]
+    weighted = variant[0] or variant[1] or variant[2]
     for i in range(len(x)):
-        outward[i] = model.distance(np, ping, TX, x[i], y[i], z[i])
-        back[i] = outward[i] if monostatic else model.distance(np, ping, RX, x[i], y[i], z[i])
-        position = model.position(ping, outward[i] + back[i])
+        there = model.distance(np, ping, TX, x[i], y[i], z[i])
+        home = there if monostatic else model.distance(np, ping, RX, x[i], y[i], z[i])
+        position = model.position(ping, there + home)
         inside = position if position > model.ZERO else model.ZERO
         entry = np.int32(inside if inside < top else top)
         index[i], share[i] = entry, position - np.float32(entry)
-    if variant[0] or variant[1] or variant[2]:
+        if ranges:
+            outward[i], back[i] = there, home
+    for i in range(len(x), -(-len(x) // simd.POINTS) * simd.POINTS):
+        index[i] = 0  # the last vector's spare points use a guard
+    if weighted:
         for i in range(len(x)):
             real[i], imaginary[i] = model.gain(np, variant, ping, x[i], y[i], outward[i], back[i])
 
@@ -93,15 +97,14 @@ def _window(ping: tuple, sphere: tuple, length: int) -> tuple[int, int]:
 
 
 @_inner
-def _upsample(trace: Floats, entries: Floats, first: int, last: int) -> None:
-    source, target = trace[2 * first :], entries[2 * (GUARD + PHASES * first) :]
-    for m in range(last - first):
-        for phase in range(PHASES):
-            for part in range(2):
-                total = model.ZERO
-                for k in range(WIDTH):
-                    total += TAPS[phase, k] * source[2 * (m + k) + part]
-                target[2 * (PHASES * m + phase) + part] = total
+def _upsample(traces: Floats, pings: Floats, group: int, sphere: tuple, tables: Floats, length: int) -> int:
+    """Fills as much of a group's tables as the points can reach, and returns how many pings it has."""
+    members = min(GROUP, len(pings) - group)
+    for k in range(members):
+        (first, last), trace = _window(_row(pings, group + k), sphere, length), traces[group + k]
+        for m in range(first - first % 2, last, 2):  # a table has an even number of trace values behind it
+            simd.upsample((tables, 2 * (length * k + GUARD + PHASES * m)), (trace, 2 * m))
+    return members
 
 
 @_inner
@@ -133,33 +136,30 @@ def gather(traces: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, varia
     """Writes `values`, the sum over all pings at each point."""
     length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
     index, share, _, _, real, imaginary = work
-    tables, pairs, sums = _zeros(GROUP * 2 * length), _zeros(4 * RUN), _zeros(4 * len(x))
+    tables, pairs, sums = _zeros(GROUP * 2 * length), _zeros(4 * RUN), _zeros(4 * (len(x) + RUN))
     weighted = variant[0] or variant[1] or variant[2]
     values[:] = 0
     for group in range(0, len(pings), GROUP):
-        members = min(GROUP, len(pings) - group)
+        members = _upsample(traces, pings, group, sphere, tables, length)
         index[members * RUN :] = 0  # absent members read a guard
-        for k in range(members):
-            first, last = _window(_row(pings, group + k), sphere, length)
-            _upsample(traces[group + k], tables[2 * length * k :], first, last)
         for start in range(0, len(x), RUN):
             stop, total, target = min(start + RUN, len(x)), sums[4 * start :], values[2 * start :]
             for k in range(members):
                 slot = 0 if weighted else k
                 _locate(
-                    _row(pings, group + k), x[start:stop], y[start:stop], z[start:stop], length, variant, work, slot
+                    _row(pings, group + k), x[start:stop], y[start:stop], z[start:stop], length, variant, work, slot, weighted
                 )
                 if weighted:
-                    for i in range(stop - start):
-                        simd.copy(pairs, 4 * i, tables, 2 * (length * k + index[i]))
+                    for i in range(0, stop - start, simd.POINTS):
+                        simd.fetch((pairs, 4 * i), (tables, 2 * length * k), (index, i))
                     for i in range(stop - start):
                         re, im, _, _ = _read(pairs, i, share[i])
                         target[2 * i] += re * real[i] - im * imaginary[i]
                         target[2 * i + 1] += re * imaginary[i] + im * real[i]
             if not weighted:
-                for i in range(stop - start):
+                for i in range(0, stop - start, simd.POINTS):
                     for k in range(GROUP):
-                        simd.blend(total, 4 * i, tables, 2 * (length * k + index[RUN * k + i]), share[RUN * k + i])
+                        simd.read((total, 4 * i), (tables, 2 * length * k), (index, RUN * k + i), (share, RUN * k + i))
     for i in range(len(x)):
         values[2 * i] += sums[4 * i] + sums[4 * i + 2]
         values[2 * i + 1] += sums[4 * i + 1] + sums[4 * i + 3]
@@ -171,7 +171,7 @@ def scatter(values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, vari
     length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
     index, share, _, _, real, imaginary = work
     # Entries are four wide and never overlap, so one point's store forwards to the next point's load.
-    tables, scratch, pairs = _zeros(GROUP * 4 * length), _zeros(2 * length), _zeros(4 * RUN)
+    tables, scratch, run = _zeros(GROUP * 4 * length), _zeros(2 * length), _zeros(2 * RUN)
     weighted = variant[0] or variant[1] or variant[2]
     traces[:] = 0
     for group in range(0, len(pings), GROUP):
@@ -182,21 +182,20 @@ def scatter(values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, vari
             for k in range(members):
                 slot = 0 if weighted else k
                 _locate(
-                    _row(pings, group + k), x[start:stop], y[start:stop], z[start:stop], length, variant, work, slot
+                    _row(pings, group + k), x[start:stop], y[start:stop], z[start:stop], length, variant, work, slot, weighted
                 )
                 if weighted:
                     for i in range(stop - start):
-                        pairs[4 * i] = pairs[4 * i + 2] = source[2 * i] * real[i] - source[2 * i + 1] * imaginary[i]
-                        pairs[4 * i + 1] = pairs[4 * i + 3] = source[2 * i] * imaginary[i] + source[2 * i + 1] * real[i]
-                    for i in range(stop - start):
-                        simd.blend(tables, 4 * (length * k + index[i]), pairs, 4 * i, share[i])
+                        run[2 * i] = source[2 * i] * real[i] - source[2 * i + 1] * imaginary[i]
+                        run[2 * i + 1] = source[2 * i] * imaginary[i] + source[2 * i + 1] * real[i]
+                    for i in range(0, stop - start, simd.POINTS):
+                        simd.spread((run, 2 * i), (tables, 4 * length * k), (index, i), (share, i))
             if not weighted:
-                for i in range(stop - start):
-                    pairs[4 * i] = pairs[4 * i + 2] = source[2 * i]
-                    pairs[4 * i + 1] = pairs[4 * i + 3] = source[2 * i + 1]
-                for i in range(stop - start):
+                for i in range(2 * (stop - start)):
+                    run[i] = source[i]
+                for i in range(0, stop - start, simd.POINTS):
                     for k in range(GROUP):
-                        simd.blend(tables, 4 * (length * k + index[RUN * k + i]), pairs, 4 * i, share[RUN * k + i])
+                        simd.spread((run, 2 * i), (tables, 4 * length * k), (index, RUN * k + i), (share, RUN * k + i))
         for k in range(members):
             first, last = _window(_row(pings, group + k), sphere, length)
             entries = tables[4 * length * k :]
@@ -214,42 +213,41 @@ def pullback(
     """
     length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
     index, share, outward, back, real, imaginary = work
-    entries, pairs = np.zeros(2 * length, np.float32), _zeros(4 * RUN)
-    pull, gradient = _zeros(RUN), np.zeros(pings.shape)
-    real[:], imaginary[:] = 1, 0
-    for p in range(len(pings)):
-        ping = _row(pings, p)
-        first, last = _window(ping, sphere, length)
-        _upsample(traces[p], entries, first, last)
+    tables, pairs, pull = _zeros(GROUP * 2 * length), _zeros(4 * RUN), _zeros(RUN)
+    gradient = np.zeros(pings.shape)
+    for group in range(0, len(pings), GROUP):
+        members = _upsample(traces, pings, group, sphere, tables, length)
         for start in range(0, len(x), RUN):
             stop, source = min(start + RUN, len(x)), values[2 * start :]
             xs, ys, zs = x[start:stop], y[start:stop], z[start:stop]
-            _locate(ping, xs, ys, zs, length, variant, work, 0)
-            for i in range(stop - start):
-                simd.copy(pairs, 4 * i, entries, 2 * index[i])
-            by_offset = by_rate = by_wavenumber = model.ZERO
-            for i in range(stop - start):
-                re, im, slope_re, slope_im = _read(pairs, i, share[i])
-                a = source[2 * i] * real[i] - source[2 * i + 1] * imaginary[i]
-                b = source[2 * i] * imaginary[i] + source[2 * i + 1] * real[i]
-                by_position, by_cycles = a * slope_re - b * slope_im, -TURN * (a * im + b * re)
-                pull[i] = by_position * ping[RATE] + by_cycles * ping[WAVENUMBER]
-                by_offset -= by_position
-                by_rate += by_position * (outward[i] + back[i])
-                by_wavenumber += by_cycles * (outward[i] + back[i])
-            gradient[p, OFFSET] += by_offset
-            gradient[p, RATE] += by_rate
-            gradient[p, WAVENUMBER] += by_wavenumber if variant[0] else 0
-            for i in range(stop - start):
-                outward[i], back[i] = pull[i] / outward[i], pull[i] / back[i]
-            for axis, coordinate in enumerate((xs, ys, zs)):
-                tx, rx, move = pings[p, TX + axis], pings[p, RX + axis], moves[axis][start:]
-                by_tx = by_rx = model.ZERO
+            move_x, move_y, move_z = moves[0][start:], moves[1][start:], moves[2][start:]
+            for k in range(members):
+                ping, row = _row(pings, group + k), gradient[group + k]
+                _locate(ping, xs, ys, zs, length, variant, work, 0, True)
+                for i in range(0, stop - start, simd.POINTS):
+                    simd.fetch((pairs, 4 * i), (tables, 2 * length * k), (index, i))
+                by_offset = by_rate = by_wavenumber = model.ZERO
                 for i in range(stop - start):
-                    from_tx, from_rx = outward[i] * (coordinate[i] - tx), back[i] * (coordinate[i] - rx)
-                    move[i] += from_tx + from_rx
-                    by_tx += from_tx
-                    by_rx += from_rx
-                gradient[p, TX + axis] -= by_tx
-                gradient[p, RX + axis] -= by_rx
+                    re, im, slope_re, slope_im = _read(pairs, i, share[i])
+                    a, b, by_cycles, path = source[2 * i], source[2 * i + 1], model.ZERO, outward[i] + back[i]
+                    if variant[0]:
+                        a, b = a * real[i] - b * imaginary[i], a * imaginary[i] + b * real[i]
+                        by_cycles = -TURN * (a * im + b * re)
+                    by_position = a * slope_re - b * slope_im
+                    pull[i] = by_position * ping[RATE] + by_cycles * ping[WAVENUMBER]
+                    by_offset -= by_position
+                    by_rate += by_position * path
+                    by_wavenumber += by_cycles * path
+                tx_x = tx_y = tx_z = rx_x = rx_y = rx_z = model.ZERO
+                for i in range(stop - start):
+                    both = pull[i] / (outward[i] * back[i])
+                    u, v = both * back[i], both * outward[i]
+                    ux, uy, uz = u * (xs[i] - ping[TX]), u * (ys[i] - ping[TX + 1]), u * (zs[i] - ping[TX + 2])
+                    vx, vy, vz = v * (xs[i] - ping[RX]), v * (ys[i] - ping[RX + 1]), v * (zs[i] - ping[RX + 2])
+                    move_x[i] += ux + vx
+                    move_y[i] += uy + vy
+                    move_z[i] += uz + vz
+                    tx_x, tx_y, tx_z, rx_x, rx_y, rx_z = tx_x - ux, tx_y - uy, tx_z - uz, rx_x - vx, rx_y - vy, rx_z - vz
+                for column, total in enumerate((tx_x, tx_y, tx_z, rx_x, rx_y, rx_z, by_rate, by_offset, by_wavenumber)):
+                    row[column] += total
     return gradient

@@ -69,7 +69,7 @@ def without_background(
             result[run], match = _run_without_background(echoes[run].astype(float), empty[run].astype(float), band)
             likeness.append(match)
     if np.median(likeness) < 0.7 and np.any(empty):
-        message = f"{source} does not match the scene: their mean echoes correlate by {np.median(likeness):.2f}, not 0.7 or more."
+        message = f"{source} does not match the scene: their mean echoes correlate by only {np.median(likeness):.2f}."
         warnings.warn(f"{message} Check that it was recorded with the same pulse and rig.", InputWarning, stacklevel=2)
     return result
 
@@ -88,7 +88,7 @@ def without_mean(echoes: np.ndarray, sonar: Sonar, measured: np.ndarray) -> np.n
 
 
 def for_rail(raw: np.ndarray, group_delay: float, pulse: int, lowest: float, rate: float) -> np.ndarray:
-    """Removes each ping's mean, the group delay, the direct path (`pulse` samples, then a fade) and sound below the band."""
+    """Removes the mean, the group delay, the direct path (`pulse` samples, then a fade) and sound below the band."""
     from scipy import signal
 
     samples = raw.shape[1]

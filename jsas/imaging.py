@@ -208,7 +208,7 @@ def _psf(grid: Grid, sonar: Sonar, position: Array, shape: tuple[int, ...]) -> A
 
 @jax.jit
 def convolve(scene: Array, kernel: Array) -> Array:
-    """The complex convolution of a scene with a kernel centred at index `n // 2`, of the scene's shape. Nothing wraps."""
+    """The complex convolution with a kernel centred at index `n // 2`, of the scene's shape. Nothing wraps."""
     chex.assert_equal_rank([scene, kernel])
     # What wraps at these lengths falls outside the part that is kept.
     lengths = [waveform.fft_length(max(n + k // 2, k)) for n, k in zip(scene.shape, kernel.shape, strict=True)]

@@ -10,13 +10,13 @@ from jax.tree_util import Partial
 
 from jsas.pytree import Array
 
+WARM_UP = 100  # steps; until Adam's moments settle, a high rate turns rounding errors into different answers
+
 
 def _adam(rate: Array, steps: Array, final: Array) -> optax.GradientTransformation:
     def schedule(count: Array) -> Array:
-        progress = jnp.minimum(count / steps, 1)
-        return rate * (
-            final + (1 - final) * jnp.minimum(jnp.minimum(20 * (count + 1) / steps, 2.5 * (1 - progress)), 1)
-        )
+        share = jnp.minimum((count + 1) / WARM_UP, 2.5 * (1 - count / steps)).clip(0, 1)
+        return rate * (final + (1 - final) * share)
 
     return optax.adam(schedule)
 
@@ -30,7 +30,7 @@ def _adam_update(settings: tuple, updates: Any, state: Any, params: Any = None) 
 
 
 def adam(rate: float, steps: int | None = None) -> optax.GradientTransformation:
-    """Adam. Given `steps`, the rate rises over the first 5% of them, and falls to a fiftieth over the last 40%."""
+    """Adam. Given `steps`, the rate rises over the first 100, and falls to a fiftieth over the last 40%."""
     settings = (rate, 1.0, 1.0) if steps is None else (rate, float(steps), 0.02)
     return optax.GradientTransformation(Partial(_adam_init), Partial(_adam_update, settings))
 

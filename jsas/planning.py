@@ -90,7 +90,7 @@ def grid_for(
 
 
 def memory(sonar: Sonar | None, grid: Grid, job: str) -> int:
-    """An upper estimate of the bytes that an `image`, a `fit` or a `directional` fit needs, beyond Python and JAX themselves."""
+    """An upper estimate of the bytes that an `image`, a `fit` or a `directional` fit needs, beyond JAX's own."""
     samples = sonar.pings * sonar.samples if sonar else 0
     return BYTES_PER_PIXEL[job] * math.prod(grid.shape) + BYTES_PER_SAMPLE * (
         min(samples, 2**21) if job == "image" else samples
@@ -102,8 +102,9 @@ def check_reach(sonar: Sonar, grid: Grid, source: object) -> None:
     earliest, latest = geometry.reach(sonar, grid)
     if not ((earliest < sonar.samples) & (latest > -len(sonar.pulse))).any():
         raise InputError(
-            f"the grid lies wholly outside the record in {source}: its echoes would start at samples {earliest.min():.0f} "
-            f"to {latest.max():.0f}, and the record has {sonar.samples}. Check --x, --y and --z, which are in metres."
+            f"the grid lies wholly outside the record in {source}: its echoes would start at samples "
+            f"{earliest.min():.0f} to {latest.max():.0f}, and the record has {sonar.samples}. "
+            "Check --x, --y and --z, which are in metres."
         )
 
 

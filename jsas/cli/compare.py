@@ -62,7 +62,8 @@ def _scores(path: str, image: Image, truth: Image, weights: Any) -> dict[str, fl
     )
     if image.grid.shape != truth.grid.shape or elsewhere:
         raise InputError(
-            f"{path} {image.grid.shape} is not on the truth's grid {truth.grid.shape}. Give both the same --x, --y and --pixels."
+            f"{path} {image.grid.shape} is not on the truth's grid {truth.grid.shape}. "
+            f"Give both the same --x, --y and --pixels."
         )
     scores = {"PSNR (dB)": metrics.psnr(image.values, truth.values)}
     if min(image.grid.shape[-2:]) >= 16:

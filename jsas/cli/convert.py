@@ -47,18 +47,14 @@ def run(job: Job) -> None:
         named |= {} if data.mask is None else {"mask": data.mask}
     else:
         named |= {"echoes": data.echoes, "measured": data.measured}
-    extras, settings = {}, {}
+    extras, result = {}, None
     if path.suffix.lower() in HDF5 and not job.flags.render:
-        with hdf5.opened(path) as file:
-            extras = {name: item[()] for name, item in hdf5.datasets(file).items() if name not in named}
-        settings = {name: value for name, value in io.read_attributes(path).items() if name == "settings"}
+        extras, result = hdf5.read_rest(path, set(named))
     if out.suffix.lower() in HDF5:
-        job.save(out, data, arrays=extras, **settings)
+        job.save(out, data, result, extras)
     else:
+        named |= {name.replace("/", "_"): value for name, value in extras.items()}
         named |= {"echoes": data.echoes[:]} if "echoes" in named else {}
-        arrays.write(
-            out,
-            named | extras | {k: json.dumps(v) for k, v in settings.items()},
-            "image" if "image" in named else "echoes",
-        )
+        named |= {"settings": json.dumps(result.settings)} if result else {}
+        arrays.write(out, named, "image" if "image" in named else "echoes")
         print(f"wrote {out}")

@@ -60,7 +60,8 @@ def _psf(path: str, image: Image) -> np.ndarray:
     psf = io.read_image(path, "psf")
     if psf.sonar and image.sonar and not np.allclose(psf.grid.pitch, image.grid.pitch, rtol=1e-2):
         raise InputError(
-            f"{path} has a pitch of {psf.grid.pitch[-1]:.4g} m, and the image {image.grid.pitch[-1]:.4g}. Make it on the image's."
+            f"{path} has a pitch of {psf.grid.pitch[-1]:.4g} m, and the image {image.grid.pitch[-1]:.4g}. "
+            "Make it on the image's."
         )
     if not psf.values.any():
         raise InputError(f"{path} is all zero. Give the image of a point scatterer.")

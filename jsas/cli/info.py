@@ -52,7 +52,7 @@ def _sonar(sonar: Sonar, grid: Grid) -> dict[str, str]:
         "pitch needed": f"{1e3 * resolution.min():.3g} mm or finer; half that draws well",
         "ping spacing": f"{1e3 * spacing:.3g} mm; up to {1e3 * needed:.3g} mm keeps this grid free of aliases"
         + " (so expect streaks, which `jsas fill` reduces)" * bool(spacing > needed),
-        "memory": f"{work['image']:.2g} GB to image, {work['fit']:.2g} GB to fit, {work['directional']:.2g} GB if directional",
+        "memory": "{image:.2g} GB to image, {fit:.2g} GB to fit, {directional:.2g} GB if directional".format(**work),
     }
 
 

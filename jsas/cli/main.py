@@ -25,7 +25,7 @@ COMMANDS = {
 
 def _overview() -> str:
     listing = "\n".join(f"  {name:12}{summary}" for name, (_, summary) in COMMANDS.items())
-    return f"usage: jsas COMMAND INPUT --out=FILE.h5 [flags]\n\n{listing}\n\n`jsas COMMAND --help` lists a command's flags."
+    return f"usage: jsas COMMAND INPUT --out=FILE.h5 [flags]\n\n{listing}\n\n`jsas COMMAND --help` lists its flags."
 
 
 def _help(name: str, values: flags.FlagValues) -> str:

@@ -116,7 +116,8 @@ class Checkpoint(train.Monitor):
             self.manager.save(self._total(), args=items, force=True)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             raise JsasError(
-                f"{self.folder}: saving failed: {str(error)[:200]}. The last checkpoint is whole; free space and run again."
+                f"{self.folder}: saving failed: {str(error)[:200]}. "
+                "The last checkpoint is whole; free space and run again."
             ) from error
         self.saved_at = self._total()
 

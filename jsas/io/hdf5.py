@@ -112,6 +112,19 @@ def read_attributes(path: str | Path) -> dict[str, Any]:
     }
 
 
+def read_rest(path: Path, known: set[str]) -> tuple[dict[str, Any], Result | None]:
+    """All that one of our files holds beyond its sonar and the `known` datasets: other arrays, settings and a field."""
+    names: list[str] = []
+    with opened(path) as file:
+        if format_of(path, file):
+            file.visit(names.append)
+        others = [name for name in names if name not in known and not name.startswith(("sonar/", "field/"))]
+        arrays = {name: file[name][()] for name in others if isinstance(file[name], h5py.Dataset)}
+    settings = read_attributes(path).get("settings")
+    field = read_field(path) if "field" in names else None
+    return arrays, None if settings is None else Result(field=field, settings=settings)
+
+
 def _write_field(group: h5py.Group, fitted: FittedField) -> None:
     from flax import traverse_util
 

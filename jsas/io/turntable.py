@@ -105,8 +105,8 @@ class _Log:
             return None
         if len(wild := np.flatnonzero(known & ((self.temp < -30) | (self.temp > 55)))):
             raise InputError(
-                f"{self.path}: `Temp` is {self.temp[wild[0]]:g} at flight {self.flight[wild[0]]}, which is not air in °C. "
-                "Correct it, or give --temperature or --sound_speed."
+                f"{self.path}: `Temp` is {self.temp[wild[0]]:g} at flight {self.flight[wild[0]]}, "
+                "which is not air in °C. Correct it, or give --temperature or --sound_speed."
             )
         if not known.all():
             message = f"{self.path} has no `Temp` for flights {listed(self.flight[~known])}; their neighbours' is used."

@@ -52,7 +52,8 @@ def _workspace() -> tuple:
 
 @_inner
 def _locate(
-    ping: tuple, x: Floats, y: Floats, z: Floats, length: int, variant: Variant, work: tuple, slot: int, ranges: bool) -> None:
+    ping: tuple, x: Floats, y: Floats, z: Floats, length: int, variant: Variant, work: tuple, slot: int, ranges: bool
+) -> None:
     """Fills the workspace with each point's two ranges and gain, and one slot of it with its entry and share."""
     index, share = work[0][RUN * slot :], work[1][RUN * slot :]
     outward, back, real, imaginary = work[2:]
@@ -147,7 +148,15 @@ def gather(traces: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, varia
             for k in range(members):
                 slot = 0 if weighted else k
                 _locate(
-                    _row(pings, group + k), x[start:stop], y[start:stop], z[start:stop], length, variant, work, slot, weighted
+                    _row(pings, group + k),
+                    x[start:stop],
+                    y[start:stop],
+                    z[start:stop],
+                    length,
+                    variant,
+                    work,
+                    slot,
+                    weighted,
                 )
                 if weighted:
                     for i in range(0, stop - start, simd.POINTS):
@@ -182,7 +191,15 @@ def scatter(values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, vari
             for k in range(members):
                 slot = 0 if weighted else k
                 _locate(
-                    _row(pings, group + k), x[start:stop], y[start:stop], z[start:stop], length, variant, work, slot, weighted
+                    _row(pings, group + k),
+                    x[start:stop],
+                    y[start:stop],
+                    z[start:stop],
+                    length,
+                    variant,
+                    work,
+                    slot,
+                    weighted,
                 )
                 if weighted:
                     for i in range(stop - start):
@@ -247,7 +264,14 @@ def pullback(
                     move_x[i] += ux + vx
                     move_y[i] += uy + vy
                     move_z[i] += uz + vz
-                    tx_x, tx_y, tx_z, rx_x, rx_y, rx_z = tx_x - ux, tx_y - uy, tx_z - uz, rx_x - vx, rx_y - vy, rx_z - vz
+                    tx_x, tx_y, tx_z, rx_x, rx_y, rx_z = (
+                        tx_x - ux,
+                        tx_y - uy,
+                        tx_z - uz,
+                        rx_x - vx,
+                        rx_y - vy,
+                        rx_z - vz,
+                    )
                 for column, total in enumerate((tx_x, tx_y, tx_z, rx_x, rx_y, rx_z, by_rate, by_offset, by_wavenumber)):
                     row[column] += total
     return gradient

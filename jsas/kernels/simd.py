@@ -44,7 +44,9 @@ class _Emitter:
     def entries(self, table: Any, index: Any, stride: int) -> list[Any]:
         """Where each point's entry starts."""
         wide = ir.IntType(64)
-        numbers = [self.builder.zext(self.builder.load(self.builder.gep(index, [wide(k)])), wide) for k in range(POINTS)]
+        numbers = [
+            self.builder.zext(self.builder.load(self.builder.gep(index, [wide(k)])), wide) for k in range(POINTS)
+        ]
         return [self.builder.gep(table, [self.builder.mul(number, wide(stride))]) for number in numbers]
 
     def pairs(self, table: Any, index: Any) -> Any:

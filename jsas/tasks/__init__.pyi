@@ -1,4 +1,6 @@
 from . import baselines as baselines
+from . import focusing as focusing
+from . import images as images
 from . import inr as inr
 from . import insas as insas
 from . import missing as missing

@@ -1,5 +1,7 @@
 """What a physical fit is held against: whitened echoes or a whitened image, and the parts of them to hold out."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -36,6 +38,9 @@ class Evidence(Pytree):
     sonar: Sonar | None
     looks: Looks | None
 
+    margins: ClassVar[dict[str, float]] = {}
+    """dB by which a prior on a positive scene must win, where held-out data are blind to its faults."""
+
     def echoes(self, scene: Array) -> Array:
         """The analytic echoes of a scene, or of its looks."""
         assert self.sonar is not None
@@ -56,6 +61,9 @@ class Evidence(Pytree):
 
 class Echoes(Evidence):
     """Whitened echoes, cut to the samples that the grid reaches. Whole pings are held out."""
+
+    # Smoothing wins narrowly on texture, at the price of glints that few pings see.
+    margins: ClassVar[dict[str, float]] = {"smooth": 0.2}
 
     def predict(self, scene: Array) -> Array:
         """See `Evidence`."""
@@ -107,6 +115,9 @@ class Spectrum(Evidence):
     kernel: Array | None
     weights: Array
     offset: Array
+
+    # Sparsity lowers the scene's mean level, which is never held out.
+    margins: ClassVar[dict[str, float]] = {"edges": 0.5, "sparse": 0.5}
 
     def blur(self, scene: Array) -> Array:
         """The image of a scene."""

@@ -4,7 +4,7 @@ minimise over φ   | F_φ(θ, n) - echoes(θ, n) |₁ + λ · regulariser
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jsas import fields, losses, optimizers, parallel, train
 from jsas.grid import Grid
 from jsas.pytree import Array, Pytree, static
 from jsas.recording import Recording
+from jsas.sonar import Sonar
 from jsas.tasks import interpolation, pings
 from jsas.tasks.result import Result
 
@@ -95,10 +96,17 @@ class Objective(Pytree):
         )
 
 
-def problem(
-    sweep: interpolation.Sweep, known: np.ndarray, loaded: Recording, samples: slice, **choices: Any
-) -> tuple[Objective, Any, float, dict[str, float]]:
-    """The objective for one sweep, its first parameters, the peak that it is scaled by, and the bandwidths."""
+class Posed(NamedTuple):
+    """One sweep's objective, its first parameters, the peak that it is scaled by, and its bandwidths."""
+
+    objective: Objective
+    params: Any
+    peak: float
+    kappas: dict[str, float]
+
+
+def problem(sweep: interpolation.Sweep, known: np.ndarray, loaded: Recording, samples: slice, **choices: Any) -> Posed:
+    """The fit to the `known` pings of a sweep, over some of their samples."""
     options, sonar, turns = Options(**choices), loaded.sonar, sweep.turns
     echoes = loaded.echoes[:, samples]
     peak = float(abs(echoes).max()) or 1.0
@@ -116,7 +124,9 @@ def problem(
     ]
     arrays = echoes / peak, np.pad(turns[known], (0, len(echoes) - known.sum())), known.sum(), triples
     static_parts = module, options.batch, options.variance_weight > 0
-    return Objective(*static_parts, field.constants, *arrays, options.variance_weight, keys[1]), params, peak, kappas
+    return Posed(
+        Objective(*static_parts, field.constants, *arrays, options.variance_weight, keys[1]), params, peak, kappas
+    )
 
 
 @jax.jit
@@ -126,20 +136,23 @@ def predict(objective: Objective, params: Any, turns: Array) -> Array:
     return jax.lax.map(lambda turn: objective.waveform(params, turn, samples), turns)
 
 
+def whole_pings(posed: Posed, params: Any, sweep: interpolation.Sweep, samples: slice, sonar: Sonar) -> np.ndarray:
+    """Every ping of the sweep, in the recording's units, and silent outside the samples that were fitted."""
+    inside = parallel.to_host(predict(posed.objective, params, sweep.turns)) * posed.peak
+    return np.pad(inside, ((0, 0), (samples.start, sonar.samples - samples.stop)))
+
+
 def fill(recording: Recording, grid: Grid, monitor: train.Monitor | None = None, **choices: Any) -> Result:
     """The missing pings, over the samples that `grid` reaches, and silent elsewhere. `choices` are `Options`."""
     options, samples = Options(**choices), pings.window(recording.sonar, grid)
     settings, history = dataclasses.asdict(options), []
 
     def one(sweep: interpolation.Sweep, known: np.ndarray, loaded: Recording) -> np.ndarray:
-        objective, params, peak, kappas = problem(sweep, known, loaded, samples, **choices)
-        fit = train.fit(
-            objective, params, options.optimizer(), options.steps, monitor=monitor, name=f"insas {len(history) + 1}"
-        )
-        settings.update({name: round(float(kappa), 2) for name, kappa in kappas.items()})
+        posed, name = problem(sweep, known, loaded, samples, **choices), f"insas {len(history) + 1}"
+        fit = train.fit(posed.objective, posed.params, options.optimizer(), options.steps, monitor=monitor, name=name)
+        settings.update({name: round(float(kappa), 2) for name, kappa in posed.kappas.items()})
         history.append(fit.losses)
-        inside = parallel.to_host(predict(objective, fit.params, sweep.turns)) * peak
-        return np.pad(inside, ((0, 0), (samples.start, recording.sonar.samples - samples.stop)))
+        return whole_pings(posed, fit.params, sweep, samples, recording.sonar)
 
     echoes = interpolation.by_sweep(recording, grid, one)
     return Result(echoes=echoes, losses=history[-1] if history else None, settings=settings)

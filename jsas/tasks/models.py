@@ -102,7 +102,7 @@ class Candidate:
 
 @jax.jit
 def _probe(model: Model, key: Array) -> tuple[Array, Array, Array]:
-    """The largest pull of the data on an empty scene, the curvature along that pull, and the normal operator's spectrum."""
+    """The data's largest pull on an empty scene, the curvature along it, and the normal operator's spectrum."""
     evidence, axes = model.evidence, range(-len(model.field.shape), 0)
 
     def forward(values: Array) -> Array:

@@ -92,8 +92,8 @@ class _Job:
 
 
 def _better(best: Trial, other: Trial) -> Trial:
-    # Smoothing wins narrowly on texture, but at the price of the edges, where an image has most of its energy.
-    return other if other.error < best.error - (10 * MARGIN if other.prior == "smooth" else MARGIN) else best
+    margins = other.candidate.model.evidence.margins if other.candidate.model.positive else {}
+    return other if other.error < best.error - margins.get(other.prior, MARGIN) else best
 
 
 def _behind(best: Trial, by: float) -> Callable[[Trial], bool]:
@@ -132,7 +132,7 @@ def _choose(job: _Job, search: Search) -> Trial:
 
 
 def _pooled(values: np.ndarray, parts: tuple[int, ...]) -> np.ndarray:
-    """One value for each pixel: the sum of a positive scene, and for a complex one, whose sum would cancel, its energy."""
+    """One value for each pixel: a positive scene's sum, or for a complex one, whose sum would cancel, its energy."""
     shape = [m for n, k in zip(values.shape[-len(parts) :], parts, strict=True) for m in (n // k, k)]
     blocks, axes = values.reshape(*values.shape[: -len(parts)], *shape), tuple(range(-1, -2 * len(parts), -2))
     if not np.iscomplexobj(values):

@@ -27,7 +27,7 @@ def samples_needed(sonar: Sonar, grid: Grid) -> int:
     return int(np.ceil(geometry.reach(sonar, grid)[1].max())) + len(sonar.pulse) + 1
 
 
-def record(scene: Array, grid: Grid, sonar: Sonar, snr: float | None = None, seed: int = 0) -> Recording:
+def record(scene: Array, grid: imaging.Where, sonar: Sonar, snr: float | None = None, seed: int = 0) -> Recording:
     """The scene's echoes: real unless the sonar is basebanded, with white noise `snr` dB below their mean power."""
     echoes = np.empty((sonar.pings, sonar.samples), np.complex64 if sonar.basebanded else np.float32)
     for rows in images.blocks(np.arange(sonar.pings), sonar.samples):

@@ -1,0 +1,271 @@
+"""Times every operator, gradient, reader, method and command, small and ten times larger, beside the peers.
+
+Operators are compiled afresh. Methods and commands use an empty compilation cache on their first run.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import common
+import h5py
+import jax
+import numpy as np
+import peers
+import psutil
+from absl import flags
+
+import jsas
+from jsas.io import arrays, schema
+from jsas.tasks import methods, missing, synthetic
+
+PARTS = flags.DEFINE_list("parts", "peers,operators,readers,methods,commands", "What to time.")
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    """One run."""
+    started = time.perf_counter()
+    jax.block_until_ready(function())
+    return time.perf_counter() - started
+
+
+def steady(function: Callable[[], Any]) -> float:
+    """The median of several runs, after one that is not counted."""
+    repeats = int(np.clip(0.3 / seconds(function), 3, 25))
+    return float(np.median([seconds(function) for _ in range(common.size(repeats, 1))]))
+
+
+@contextlib.contextmanager
+def watching(process: psutil.Process) -> Iterator[list[float]]:
+    """Samples a process's resident memory, in MB."""
+    samples, done = [0.0], threading.Event()
+
+    def watch() -> None:
+        with contextlib.suppress(psutil.Error):
+            while not done.wait(0.02):
+                samples.append(process.memory_info().rss / 1e6)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield samples
+    done.set()
+
+
+def noise(*shape: int) -> Any:
+    """On the device."""
+    return jax.random.normal(jax.random.key(0), shape)
+
+
+def against_peers() -> Iterator[dict]:
+    """G pixel-pings a second on a monostatic circle."""
+    sizes = [(256, 360), (512, 360), (1024, 360)] + [(2048, 1024)] * (jax.default_backend() != "cpu")
+    for pixels, pings in common.size(sizes, [(32, 16)]):
+        grid, sonar = common.square(0.3, pixels), synthetic.turntable(pings)
+        placed = jax.device_put((grid, sonar))
+        jobs = {
+            "jsas backproject": partial(jsas.backproject, noise(pings, sonar.samples), *placed),
+            "jsas simulate": partial(jsas.simulate, noise(pixels, pixels), *placed),
+            "jsas, XLA back end": partial(jsas.backproject, noise(pings, sonar.samples), *placed, tuned=False),
+            "plain XLA": peers.plain_xla(grid, sonar),
+            "torchbp": peers.torchbp(grid, sonar),
+            "vbeam": peers.vbeam(grid, sonar),
+        }
+        yield {"size": f"{pixels}² × {pings}"} | {
+            k: round(pixels**2 * pings / steady(job) / 1e9, 2) for k, job in jobs.items() if job
+        }
+
+
+def _operations(where: Any, sonar: jsas.Sonar) -> dict[str, tuple]:
+    shape = where.positions.shape[:-1]
+    echoes, scene = noise(sonar.pings, sonar.samples), noise(*shape)
+
+    def brightness(moved: dict, echoes: Any, where: Any, sonar: jsas.Sonar) -> Any:
+        return jsas.losses.power(jsas.backproject(echoes, where, sonar.replace(**moved))).sum()
+
+    track = {name: getattr(sonar, name) for name in ("tx", "rx", "sound_speed")}
+    return {
+        "backproject": (jsas.backproject, echoes, where, sonar),
+        "simulate": (jsas.simulate, scene, where, sonar),
+        "scene gradient": (jax.grad(lambda *a: jsas.losses.power(jsas.simulate(*a)).sum()), scene, where, sonar),
+        "geometry gradient": (jax.grad(brightness), track, echoes, where, sonar),
+    }
+
+
+def _measure(function: Callable, *arguments: Any) -> dict[str, float]:
+    arguments = jax.device_put(arguments)
+    compiled, compiling = common.timed(lambda: jax.jit(function).lower(*arguments).compile())
+    usage = compiled.memory_analysis()
+    megabytes = (usage.argument_size_in_bytes + usage.output_size_in_bytes + usage.temp_size_in_bytes) / 1e6
+    return {
+        "compile (s)": compiling,
+        "run (ms)": round(1e3 * steady(partial(compiled, *arguments)), 1),
+        "memory (MB)": round(megabytes),
+    }
+
+
+def operators() -> Iterator[dict]:
+    """Compile time, run time, and the memory that XLA holds, for each kind of geometry."""
+    side, pings = common.size((317, 359), (17, 9))
+    grid, sonar = common.square(0.3, side), synthetic.turntable(pings)
+    cases: dict[str, tuple] = {
+        "monostatic": (grid, sonar),
+        "10× pixels": (common.square(0.3, round(side * 10**0.5)), sonar),
+        "10× pings": (grid, synthetic.turntable(10 * pings)),
+        "bistatic": (grid, sonar.replace(rx=sonar.rx + 0.02)),
+        "basebanded": (grid, sonar.replace(pulse=np.asarray(jsas.lfm(carrier=20e3)), carrier=np.array(20e3))),
+        "beam and spreading": (
+            grid,
+            sonar.replace(beam=jsas.Beam(jsas.geometry.left_of_track(sonar.tx), 1.0, 1.0), spreading=True),
+        ),
+        "volume": (jsas.Grid.from_extent((-0.3, 0.3), (-0.3, 0.3), (side // 4, side // 4, 16), (0, 0.1)), sonar),
+        "loose points": (jsas.Points.create(np.random.default_rng(0).uniform(-0.3, 0.3, (side**2, 3))), sonar),
+    }
+    for case in common.size(cases, ["monostatic"]):
+        for name, job in _operations(*cases[case]).items():
+            yield {"case": case, "operation": name, **_measure(*job)}
+    for case in common.size(["monostatic", "10× pixels"], ["monostatic"]):
+        shape = cases[case][0].shape
+        yield {"case": case, "operation": "psf", **_measure(jsas.psf, *cases[case])}
+        yield {
+            "case": case,
+            "operation": "convolve",
+            **_measure(jsas.convolve, noise(*shape), noise(*(2 * n - 1 for n in shape))),
+        }
+
+
+def _write_formats(folder: Path, pings: int) -> dict[str, Path]:
+    sonar, rng = synthetic.turntable(pings), np.random.default_rng(0)
+    echoes = rng.standard_normal((pings, 1000), np.float32)
+    paths = {
+        "HDF5": folder / "a.h5",
+        "npz": folder / "a.npz",
+        "mat": folder / "a.mat",
+        "turntable": folder / "table",
+        "rail": folder / "rail.h5",
+    }
+    jsas.io.write_recording(paths["HDF5"], jsas.Recording.create(echoes, sonar))
+    for kind in ("npz", "mat"):
+        arrays.write(paths[kind], {"echoes": echoes, **schema.sonar_arrays(sonar)}, "echoes")
+    paths["turntable"].mkdir()
+    flight = "".join(f"{a:.9f},{b:.9f}\n" for a, b in rng.normal(size=(1000, 2)))
+    rig = {
+        f"{name} {axis}": v
+        for name, y in {"Speaker": -0.85, "Mic1": -0.86, "Center": 0}.items()
+        for axis, v in zip("xyz", (0, y, -y / 4), strict=True)
+    }
+    texts = {f"table/Flight-{k + 1:06d}.csv": flight for k in range(pings)} | {
+        "table/SysParams.csv": "".join(f"{k},{v}\n" for k, v in (rig | {"Fs": 1e5, "Group Delay": 0}).items()),
+        "table/Coordinates.csv": "Flight #,Angle,Temp\n"
+        + "".join(f"{k + 1},{360 * k / pings},20.0\n" for k in range(pings)),
+        "table/Waveforms.csv": "".join(f"{value:.3f}\n" for value in sonar.pulse),
+        "acquistionParams.csv": "".join(f"row,{v}\n" for v in (1e5, 0, 0, 0, 0, 0, 0, 30e3, 10e3, 1e-3, 1, 0, 0.1)),
+        "sensorCoordinates.csv": "speaker,0.0,0.0,1.0\nmic1,0.1,0.0,1.0\n",
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    with h5py.File(paths["rail"], "w") as file:
+        file["ch1/ts"], file["na/position"], file["na/temperature"] = (
+            echoes,
+            np.arange(pings)[None] / 200,
+            np.full((2, pings), 20),
+        )
+    return paths
+
+
+def readers() -> Iterator[dict]:
+    """Reading a whole recording of 1,000 samples a ping."""
+    for pings in common.size([360, 3600], [8]):
+        with tempfile.TemporaryDirectory() as folder:
+            paths = _write_formats(Path(folder), pings)
+            yield {"pings": pings} | {
+                f"{k} (ms)": round(1e3 * steady(partial(jsas.io.read_recording, p)), 1) for k, p in paths.items()
+            }
+
+
+def library() -> Iterator[dict]:
+    """Each method with its defaults, but for positive reflectivity, on 120 pings. Filling keeps one in four."""
+    for side in common.size([32, 101], [16]):
+        grid = common.square((side - 1) / 1e3, side)
+        recording, _ = synthetic.observe("target", grid, synthetic.turntable(120), 20, parts=3)
+        thinned, jobs = recording.keeping(missing.every(120, 4)), dict[str, Any]()
+        for task, source, known in (
+            ("deconvolve", recording, methods.DECONVOLVERS),
+            ("fill", thinned, methods.FILLERS),
+        ):
+            for method, takes in known.items():
+                choices = {"reflectivity": "positive"} if "reflectivity" in takes else {}
+                jobs[f"{task}, {method}"] = partial(getattr(jsas.tasks, task), source, grid, method, **choices)
+        jobs["focus"] = partial(jsas.tasks.focus, recording, grid)
+        for name in common.size(jobs, ["deconvolve, wiener", "fill, bilinear"]):
+            with watching(psutil.Process()) as memory:
+                first, second = (common.timed(jobs[name])[1] for _ in range(2))
+            yield {
+                "method": name,
+                "pixels": f"{side}²",
+                "first (s)": first,
+                "second (s)": second,
+                "process (MB)": round(max(memory)),
+            }
+
+
+def commands() -> Iterator[dict]:
+    """Whole processes, with an empty compilation cache and then with the one that they leave."""
+    lines = ["--help"]
+    for tag, pings, side in common.size([("a", 360, 100), ("b", 3600, 316)], []):
+        lines += [f"simulate rocks --pings={pings} --pixels={side},{side} --snr=20 --out={tag}.h5", f"info {tag}.h5"]
+        lines += [
+            f"convert {tag}.h5 --out={tag}.mat",
+            f"image {tag}.h5 --out={tag}1.h5",
+            f"compare {tag}1.h5 --truth={tag}.h5 --out=c.png",
+        ]
+    if not common.QUICK.value:
+        lines += [
+            "deconvolve a.h5 --reflectivity=positive --out=d.h5",
+            "fill a.h5 --keep_every=12 --reflectivity=positive --out=f.h5",
+        ]
+        lines += ["fill a.h5 --keep_every=12 --out=f.h5", "focus a.h5 --out=g.h5"]
+        lines += ["image REAL --background=EMPTY --pixels=400,400 --out=r.h5"] * bool(common.BACKGROUND.value)
+    real = {"REAL": str(Path(common.RECORDING.value or "").resolve())}
+    real["--background=EMPTY"] = f"--background={Path(common.BACKGROUND.value or '').resolve()}"
+    with tempfile.TemporaryDirectory() as folder:
+        for number, line in enumerate(lines):
+            environment, times = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache{number}"}, []
+            for _ in range(2):
+                argv = [sys.executable, "-m", "jsas", *(real.get(word, word) for word in line.split())]
+                process = psutil.Popen(argv, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+                with watching(process) as memory:
+                    times.append(round(seconds(process.wait), 2))
+                if process.returncode:
+                    raise jsas.JsasError(f"`jsas {line}` failed.")
+            yield {
+                "command": line.split(" --out")[0],
+                "first (s)": times[0],
+                "second (s)": times[1],
+                "memory (MB)": round(max(memory)),
+            }
+
+
+def main() -> None:
+    """Writes a table for each part."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    print(f"{jax.device_count()} × {jax.devices()[0].device_kind}, {psutil.cpu_count()} cores, jax {jax.__version__}")
+    parts = {
+        "peers": against_peers,
+        "operators": operators,
+        "readers": readers,
+        "methods": library,
+        "commands": commands,
+    }
+    for name in PARTS.value:
+        common.table(name, list(parts[name]()))
+
+
+if __name__ == "__main__":
+    common.run(main)

@@ -1,0 +1,88 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jsas
+from tests import oracle, rigs
+
+
+def test_vmap_over_scenes_and_over_sonars():
+    (grid, first), (_, second) = rigs.rig(), rigs.rig(seed=1)
+    scenes, sonars = rigs.noise((3, *grid.shape)), jsas.train.stack([first, second])
+    both = jax.vmap(jax.vmap(jsas.simulate, (0, None, None)), (None, None, 0))(scenes, grid, sonars)
+    assert oracle.error_db(both[1, 2], oracle.simulate(scenes[2], grid, second)) < -50
+    images = jax.vmap(jsas.backproject, (0, None, 0))(both[:, 0], grid, sonars)
+    assert oracle.error_db(images[1], oracle.backproject(both[1, 0], grid, second)) < -50
+
+
+def test_jvp_transpose_and_hessian_in_the_scene():
+    grid, sonar = rigs.rig()
+    matrix, scene = oracle.matrix(oracle.positions(grid), sonar).reshape(-1, 35), rigs.noise(grid.shape)
+
+    def forward(scene):
+        return jsas.simulate(scene, grid, sonar)
+
+    echoes = rigs.noise((11, 150))
+    assert oracle.error_db(jax.jvp(forward, (0 * scene,), (scene,))[1].ravel(), matrix @ scene.ravel()) < -50
+    assert oracle.error_db(jax.linear_transpose(forward, scene)(echoes)[0].ravel(), matrix.T @ echoes.ravel()) < -45
+    hessian = jax.hessian(lambda s: jsas.losses.power(forward(s)).sum() / 2)(scene.real)
+    assert oracle.error_db(hessian.reshape(35, 35), (matrix.conj().T @ matrix).real) < -45
+
+
+@pytest.mark.parametrize(
+    ("kind", "transposed"), [("monostatic", False), ("bistatic", True), ("basebanded", False), ("weighted", True)]
+)
+def test_geometry_gradients_match_finite_differences_of_the_oracle(kind, transposed):
+    grid, sonar = rigs.rig(kind)
+    scene = rigs.noise(grid.shape)
+    # A quarter of a cycle out of step, so that every derivative is large.
+    echoes = 1j * oracle.simulate(scene, grid, sonar)
+
+    def overlap(grid, sonar, operators=jsas):
+        if transposed:
+            return (operators.simulate(scene, grid, sonar) * echoes.conj()).real.sum()
+        return (operators.backproject(echoes, grid, sonar) * scene.conj()).real.sum()
+
+    by_grid, by_sonar = jax.jit(jax.grad(overlap, (0, 1)))(grid, sonar)
+    sizes = {"tx": 1e-6, "rx": 1e-6, "sound_speed": 1e-3, "start_time": 1e-8, "pulse": 1e-4, "x": 1e-6, "z": 1e-6}
+    for name, size in (sizes | ({"carrier": 1e-2} if sonar.basebanded else {})).items():
+        noun, gradient = (grid, by_grid) if name in "xz" else (sonar, by_sonar)
+        gradient = np.asarray(getattr(gradient, name))
+        step = size * gradient.conj() / abs(gradient).max()
+        ends = [noun.replace(**{name: getattr(noun, name) + sign * step}) for sign in (1, -1)]
+        up, down = (overlap(*((end, sonar) if noun is grid else (grid, end)), oracle) for end in ends)
+        assert np.sum(gradient * step).real == pytest.approx((up - down) / 2, rel=0.05), name
+
+
+def test_forward_reverse_and_second_derivatives_in_geometry_agree_across_back_ends():
+    grid, sonar = rigs.rig()
+    echoes = rigs.noise((11, 150))
+
+    def energy(speed, tuned):
+        return jsas.losses.power(
+            jsas.backproject(echoes, grid, sonar.replace(sound_speed=sonar.sound_speed + speed), tuned=tuned)
+        ).sum()
+
+    slope = jax.grad(energy)(0.0, False)
+    assert jax.jacfwd(energy)(0.0, True) == pytest.approx(slope, rel=0.02)
+    assert jax.vmap(jax.grad(energy), (0, None))(jnp.zeros(2), True)[1] == pytest.approx(slope, rel=0.02)
+    assert jax.grad(jax.grad(energy))(0.0, True) == pytest.approx(jax.hessian(energy)(0.0, False), rel=0.02)
+
+
+@pytest.mark.parametrize("kind", ["monostatic", "basebanded"])
+def test_threads_and_runs_meet_without_seams(kind):
+    grid, sonar = rigs.rig(kind)
+    grid, sonar = grid.resampled((261, 131)), sonar.select(np.arange(23) % 11)
+    for operator, shape in ((jsas.simulate, grid.shape), (jsas.backproject, (23, sonar.samples))):
+        assert oracle.error_db(*(operator(rigs.noise(shape), grid, sonar, tuned=t) for t in (True, False))) < -60
+
+
+def test_a_failure_inside_a_kernel_is_raised():
+    from jsas.kernels import ffi
+
+    ffi.register("jsas_test_failure", lambda *_: 1 / 0)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="ZeroDivisionError"):
+        jax.ffi.ffi_call("jsas_test_failure", jax.ShapeDtypeStruct((1,), np.float32))(
+            np.ones(1, np.float32)
+        ).block_until_ready()

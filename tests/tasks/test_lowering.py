@@ -1,0 +1,81 @@
+"""No TPU is at hand, so this is all that is tested for one: that every pipeline lowers, with phase in full precision."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+
+import jsas
+from jsas import losses, optimizers, train
+from jsas.tasks import baselines, evidence, focusing, inr, insas, interpolation, models, pings
+from tests import rigs
+from tests.rigs import GRID
+
+
+def lowered(function, *arguments):
+    text = jax.export.export(jax.jit(function), platforms=["tpu"])(*arguments).mlir_module()
+    assert "@jsas_" not in text and "triton" not in text
+    return text
+
+
+def products(text):
+    return re.findall(r"stablehlo.dot_general.*", text)
+
+
+def fit(objective, params):
+    return train.fit(objective, params, optimizers.lbfgs(), 3).params
+
+
+@pytest.mark.parametrize("kind", ["bistatic", "basebanded", "weighted"])
+def test_operators_and_their_gradients_use_no_matrix_product(kind):
+    def energy(scene, grid, sonar):
+        image = jsas.delay_and_sum(jsas.simulate(scene, grid, sonar), grid, sonar)
+        return losses.power(jsas.convolve(image, jsas.psf(grid, sonar))).sum()
+
+    assert not products(lowered(jax.grad(energy, (0, 1, 2)), np.ones((5, 7)), *rigs.rig(kind)))
+
+
+def test_the_papers_networks_take_their_phase_in_full_precision():
+    recording = rigs.recorded()
+    problem, params, _ = inr.problem(jsas.tasks.image(recording, GRID))
+    posed = insas.problem(
+        interpolation.sweeps(recording.sonar, GRID)[0],
+        recording.measured,
+        pings.load(recording),
+        slice(0, 64),
+        variance_weight=1,
+    )
+    for text in (lowered(fit, train._as_pytree(problem), params), lowered(fit, posed.objective, posed.params)):
+        phases = [line for line in products(text) if re.search(r": \(tensor<[\dx]*x[23]xf32>, tensor<[23]x", line)]
+        assert phases and all("HIGHEST" in line for line in phases)
+
+
+@pytest.mark.parametrize(
+    ("source", "reflectivity"), [("echoes", "positive"), ("echoes", "directional"), ("image", "positive")]
+)
+def test_physical_fits_lower(source, reflectivity):
+    recording = rigs.recorded()
+    data = (
+        evidence.from_echoes(recording, GRID)[0]
+        if source == "echoes"
+        else evidence.from_image(jsas.tasks.image(recording, GRID))
+    )
+    candidate = models.candidate(data, None, reflectivity, "pixels", None, 0.0, 0)
+
+    def physical(model, params):
+        return fit(
+            lambda p, step: models.Objective(model.evidence.valid)(p, step, model, losses.PRIORS["sparse"], 0.01),
+            params,
+        )
+
+    assert all("HIGHEST" in line for line in products(lowered(physical, candidate.model, candidate.params)))
+
+
+def test_focusing_and_successive_approximation_lower():
+    recording = rigs.recorded()
+    objective = focusing.Objective(
+        recording.echoes, GRID, recording.sonar, focusing._corrections(recording.sonar, GRID, ["track"], {})
+    )
+    assert all("HIGHEST" in line for line in products(lowered(fit, objective, {"track": np.zeros(12, np.float32)})))
+    assert not products(lowered(jax.grad(baselines._residual_potential, 3), *np.ones((4, 8, 8))))

@@ -1,4 +1,4 @@
-"""Every deconvolution method against bandwidth, noise, pings, track and scatterers off the grid, one change at a time."""
+"""Every deconvolution method against bandwidth, noise, pings, track and scatterers off the grid."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ CONDITIONS: dict[str, dict[str, Any]] = {
     "quarter circle": {"tx": jsas.circular_track(360, arc=90)},
     "straight track": {"tx": jsas.straight_track(360, (-0.5, -0.85, 0.25), (0.5, -0.85, 0.25))},
 }
-"""The usual case is 360 pings on a circle, a 20 kHz band, 20 dB SNR, and nine scatterers in each pixel."""
+"""Each changes one thing. The usual case is 360 pings on a circle, a 20 kHz band, 20 dB SNR, and nine scatterers in each pixel."""
 
 
 def observe(scene: str, grid: jsas.Grid, seed: int, snr: float | None = 20, parts: int = 3, **rig: Any) -> tuple:

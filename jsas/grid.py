@@ -101,6 +101,15 @@ class Grid(Pytree):
             axes[name] = (np.asarray(getattr(self, name))[:, None] + ((np.arange(k) + 0.5) / k - 0.5) * pitch).ravel()
         return self.replace(**axes)
 
+    def widened(self, pixels: int) -> "Grid":
+        """With this many more pixels at each end of x and of y."""
+        axes = {name: np.asarray(getattr(self, name)) for name in "yx"}
+        steps = (
+            np.arange(-pixels, len(axis) + pixels) * pitch
+            for axis, pitch in zip(axes.values(), self.pitch[-2:], strict=True)
+        )
+        return self.replace(**{name: axes[name][0] + step for name, step in zip(axes, steps, strict=True)})
+
     def resampled(self, pixels: Sequence[int]) -> "Grid":
         """The same extent with (nx, ny[, nz]) pixels."""
         axes = zip("xyz", (self.x, self.y, self.z), pixels, strict=False)

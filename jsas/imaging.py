@@ -11,7 +11,7 @@ import numpy as np
 
 from jsas import parallel, waveform
 from jsas.grid import Grid, Points
-from jsas.kernels import model, primitive, table, xla
+from jsas.kernels import fourier, model, primitive, table, xla
 from jsas.pytree import Array, offset_between
 from jsas.sonar import Sonar
 
@@ -129,15 +129,13 @@ def _filter(sonar: Sonar) -> Array:
 def _compress(echoes: Array, spectrum: Array, plan: primitive.Plan) -> Array:
     """Echoes [pings, samples] to traces [pings, plan.length]."""
     length = len(spectrum)
+    spectra = fourier.fft(echoes, length)
     if plan.variant.basebanded:
-        positive, negative = jnp.split(jnp.fft.fft(echoes.astype(jnp.complex64), length) * spectrum[None], 2, 1)
-        gap = jnp.zeros((len(echoes), (table.TRACE_RATE - 1) * length), jnp.complex64)
-        spectra = jnp.concatenate([positive, gap, negative], 1)
-    elif jnp.iscomplexobj(echoes):
-        spectra = (jnp.fft.fft(echoes.astype(jnp.complex64), length) * spectrum[None])[:, : length // 2 + 1]
+        positive, negative = jnp.split(spectra * spectrum[None], 2, 1)
+        spectra = jnp.concatenate([positive, jnp.pad(negative, ((0, 0), ((table.TRACE_RATE - 1) * length, 0)))], 1)
     else:
-        spectra = jnp.fft.rfft(echoes.astype(jnp.float32), length) * spectrum[None, : length // 2 + 1]
-    return jnp.fft.ifft(spectra, table.TRACE_RATE * length)[:, : plan.length]
+        spectra = spectra[:, : length // 2 + 1] * spectrum[None, : length // 2 + 1]
+    return fourier.ifft(spectra, table.TRACE_RATE * length)[:, : plan.length]
 
 
 @partial(jax.jit, static_argnames="real")
@@ -212,8 +210,7 @@ def convolve(scene: Array, kernel: Array) -> Array:
     chex.assert_equal_rank([scene, kernel])
     # What wraps at these lengths falls outside the part that is kept.
     lengths = [waveform.fft_length(max(n + k // 2, k)) for n, k in zip(scene.shape, kernel.shape, strict=True)]
-    axes = range(scene.ndim)
-    full = jnp.fft.ifftn(jnp.fft.fftn(scene, lengths, axes) * jnp.fft.fftn(kernel, lengths, axes))
+    full = fourier.ifft(fourier.fft(scene, *lengths) * fourier.fft(kernel, *lengths), *lengths)
     return full[tuple(slice(k // 2, k // 2 + n) for n, k in zip(scene.shape, kernel.shape, strict=True))]
 
 

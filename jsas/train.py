@@ -223,7 +223,7 @@ def fit(
 
     >>> problem = Problem(field=lambda p: p, forward=lambda x: 2 * x, loss=lambda y: abs(y - 1j) ** 2)
     >>> complex(fit(problem, jnp.complex64(0), optax.sgd(0.125), 1).params)
-    1j
+    0.5j
     """
     objective, optimizer = _as_pytree(objective), _as_pytree(optimizer)
     return _run(step, (), _init(params, optimizer), (objective, optimizer), steps, tolerance, monitor, name)

@@ -19,11 +19,11 @@ def rig(kind="bistatic", seed=0):
     """Eleven pings on an arc, and a 7 × 5 grid."""
     rng, shift = np.random.default_rng(seed), SHIFT * (kind == "map")
     tx = jsas.circular_track(11, 0.5, 0.2, start=rng.uniform(0, 360), arc=200)
-    settings = {"pulse": jsas.lfm(duration=4e-4), "sample_rate": 1e5, "samples": 150}
+    settings = {"pulse": jsas.lfm(duration=4e-4, taper=0.3), "sample_rate": 1e5, "samples": 150}
     if kind == "basebanded":
         settings = {
-            "pulse": jsas.lfm(110e3, 90e3, 1.6e-3, 25e3, carrier=1e5),
-            "sample_rate": 25e3,
+            "pulse": jsas.lfm(110e3, 90e3, 1e-3, 4e4, taper=0.3, carrier=1e5),
+            "sample_rate": 4e4,
             "samples": 75,
             "carrier": 1e5,
         }

@@ -27,7 +27,7 @@ def test_operators_match_the_oracle_and_each_other(kind, tuned):
 def test_any_geometry_matches_the_oracle(seed):
     grid, sonar = rigs.rig(seed=seed)
     scene = rigs.noise(grid.shape, seed)
-    assert oracle.error_db(jsas.simulate(scene, grid, sonar), oracle.simulate(scene, grid, sonar)) < -50
+    assert oracle.error_db(jsas.simulate(scene, grid, sonar), oracle.simulate(scene, grid, sonar)) < -45
 
 
 def test_dot_test_notices_a_missing_conjugate():

@@ -40,7 +40,7 @@ def test_analytic_signal_and_matched_filter_match_scipy():
 
 
 def test_band_of_a_long_chirp():
-    assert waveform.band(waveform.lfm(duration=2e-2, taper=0.0), 1e5) == pytest.approx((10e3, 30e3), rel=0.01)
+    assert waveform.band(waveform.lfm(duration=2e-2, taper=0.0), 1e5) == pytest.approx((10e3, 30e3), abs=200)
 
 
 @given(st.integers(1, 10**7))

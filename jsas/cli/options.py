@@ -133,6 +133,7 @@ METHOD = {
     "weight": (number(float, 0), "The prior's weight, or Wiener's noise ratio. Default: chosen from the data."),
     "response": (choice(("auto", "flat", "estimated")), "For physical: the transducers' response, flat or estimated."),
     "oversample": (number(int, 1, 8), "For physical: scatterers along each side of a pixel."),
+    "margin": (number(int, 0, 4096), "For physical: pixels added to each side of the grid while fitting."),
     "kappa": (POSITIVE, "The Fourier features' bandwidth, cycles across the grid."),
     "steps": (COUNT, "Of the fit. It turns automatic stopping off."),
     "learning_rate": (POSITIVE, "For the papers' methods: Adam's rate."),

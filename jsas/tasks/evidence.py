@@ -10,6 +10,7 @@ from scipy import ndimage
 from jsas import geometry, imaging, losses
 from jsas.errors import InputError
 from jsas.grid import Grid
+from jsas.kernels import fourier
 from jsas.pytree import Array, Pytree
 from jsas.recording import Image, Recording
 from jsas.sonar import Sonar
@@ -127,7 +128,7 @@ class Spectrum(Evidence):
 
     def whiten(self, image: Array) -> Array:
         """An image as `target` holds it."""
-        spectrum = jnp.fft.fftn(image * self.mask, norm="ortho") * self.weights
+        spectrum = fourier.fft(image * self.mask, *image.shape) * (self.weights / image.size**0.5)
         return spectrum - self.offset * (self.offset.conj() * spectrum).sum()
 
     def predict(self, scene: Array) -> Array:

@@ -11,6 +11,7 @@ import optax
 from scipy import ndimage
 
 from jsas import fields, losses, optimizers
+from jsas.kernels import fourier
 from jsas.pytree import Array, Pytree, static
 from jsas.tasks import directional
 from jsas.tasks.evidence import Evidence, Spectrum
@@ -44,9 +45,7 @@ class Model(Pytree):
         if self.colour is None:
             return params
         values = params["values"][..., 0]
-        return {
-            "values": jnp.fft.irfftn(jnp.fft.rfftn(values) * self.colour, values.shape, range(values.ndim))[..., None]
-        }
+        return {"values": fourier.ifft(fourier.fft(values, *values.shape) * self.colour, *values.shape).real[..., None]}
 
     def values(self, params: Any) -> Array:
         """The scene, or its harmonic channels, in units of `amplitude`."""
@@ -103,7 +102,7 @@ class Candidate:
 @jax.jit
 def _probe(model: Model, key: Array) -> tuple[Array, Array, Array]:
     """The data's largest pull on an empty scene, the curvature along it, and the normal operator's spectrum."""
-    evidence, axes = model.evidence, range(-len(model.field.shape), 0)
+    evidence = model.evidence
 
     def forward(values: Array) -> Array:
         inside = values if model.support is None else jnp.where(model.support, values, 0)
@@ -115,7 +114,7 @@ def _probe(model: Model, key: Array) -> tuple[Array, Array, Array]:
     pulls = jax.lax.map(lambda data: transpose(data.conj())[0].conj(), jnp.concatenate([evidence.target[None], noise]))
     energy = losses.power(pulls[0])
     curvature = losses.power(forward(pulls[0] / jnp.sqrt(energy.sum() + 1e-30))).sum()
-    spectrum = losses.power(jnp.fft.fftn(pulls[1:], axes=axes)).sum(0)
+    spectrum = losses.power(fourier.fft(pulls[1:], *model.field.shape)).sum(0) if model.positive else 0
     return jnp.sqrt((energy.sum(0) if evidence.looks else energy).max()), curvature, spectrum
 
 
@@ -124,7 +123,7 @@ def _colour(spectrum: np.ndarray, floor: float) -> np.ndarray:
     spectrum = ndimage.gaussian_filter(spectrum, np.array(spectrum.shape) / 40, mode="wrap")
     roughness = sum(np.ix_(*(2 - 2 * np.cos(2 * np.pi * np.fft.fftfreq(n)) for n in spectrum.shape)))
     colour = (spectrum / max(spectrum.max(), 1e-30) + 0.03 * roughness + floor) ** -0.5
-    return colour[..., : spectrum.shape[-1] // 2 + 1].astype(np.float32)
+    return colour.astype(np.float32)
 
 
 def candidate(

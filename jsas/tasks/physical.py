@@ -34,6 +34,7 @@ class Options:
       response: the transducers': `flat` or `estimated`.
       kappa: the bandwidth of the `mlp` field.
       oversample: scatterers along each axis of a pixel.
+      margin: pixels added to each side of the grid while fitting, for a target that runs off it.
       steps: of the last fit, which then does not stop by itself.
       seed: for the held-out data and for a network's first parameters.
     """
@@ -45,6 +46,7 @@ class Options:
     response: str = "auto"
     kappa: float | None = None
     oversample: int | None = None
+    margin: int | None = None
     steps: int | None = None
     seed: int = 0
 
@@ -131,6 +133,37 @@ def _choose(job: _Job, search: Search) -> Trial:
     return best
 
 
+def _crowds_the_edge(trial: Trial) -> bool:
+    """Whether the scene piles up along a side of the grid, as it does when echoes come from beyond it."""
+    values = _values(trial.candidate.model, jax.tree.map(lambda x: x[0], trial.params))
+    power = (abs(np.asarray(values)) ** 2).reshape(-1, *values.shape[-2:]).mean(0)
+    return max(side.mean() for side in (power[:2], power[-2:], power[:, :2], power[:, -2:])) > 1.5 * power.mean()
+
+
+def _with_margin(job: _Job, search: Search) -> tuple[_Job, Trial, int]:
+    """The best choice, on a grid that is widened if the target runs off it, and the pixels added to each side."""
+    grid, given = job.evidence.grid, job.options.margin
+    possible = job.evidence.sonar and job.mask is None and min(grid.shape[-2:]) > 1
+    if given and not possible:
+        raise InputError("--margin needs the exact operator, and an image with no mask. Leave it out.")
+
+    def widened(pixels: int) -> _Job:
+        return dataclasses.replace(job, evidence=job.evidence.replace(grid=grid.widened(pixels))) if pixels else job
+
+    margin = given or 0
+    best = _choose(widened(margin), search)
+    for pixels in (max(grid.shape[-2:]) // 3, max(grid.shape[-2:])) if possible and given is None else ():
+        if np.prod(grid.widened(pixels).shape) > 2**20 or not best.trusted or not _crowds_the_edge(best):
+            break
+        if (trial := _choose(widened(pixels), search)).error > best.error - 0.5:
+            break
+        best, margin = trial, pixels
+    return widened(margin), best, margin
+
+
+_values = jax.jit(models.Model.values)
+
+
 def _pooled(values: np.ndarray, parts: tuple[int, ...]) -> np.ndarray:
     """One value for each pixel: a positive scene's sum, or for a complex one, whose sum would cancel, its energy."""
     shape = [m for n, k in zip(values.shape[-len(parts) :], parts, strict=True) for m in (n // k, k)]
@@ -150,14 +183,14 @@ def _solve(job: _Job, monitor: train.Monitor | None) -> tuple[Result, models.Mod
             "directional reflectivity needs the exact operator, not a PSF, and takes only the sparse prior."
         )
     search = Search(job.evidence.folds(options.seed), options.weight, monitor)
-    best = _choose(job, search)
+    job, best, margin = _with_margin(job, search)
     settings = {**best.candidate.settings, "prior": best.prior, "weight": float(f"{best.weight:.3g}")}
     settings |= {"held_out_db": round(best.error, 2), "trials": len(search.trials)}
-    if options.weight is None and not (best.error < 0 and best.significance > 4):
+    if options.weight is None and not best.trusted:
         return Result(settings={**settings, "reflectivity": "none"}), None, None
 
     fit, model = search.finish(best, options.steps), best.candidate.model
-    values = np.asarray(jax.jit(models.Model.values)(model, fit.params))
+    values = np.asarray(_values(model, fit.params))
     parts, size = job.parts(settings["reflectivity"]), float(abs(model.amplitude) * model.evidence.unit)
     scene, harmonics, scale = _pooled(values.clip(0) if model.positive else values, parts) * size, None, size
     if model.evidence.looks:
@@ -166,8 +199,15 @@ def _solve(job: _Job, monitor: train.Monitor | None) -> tuple[Result, models.Mod
         scale = size * directional.AMPLITUDES.reshape(-1, *[1] * len(parts))
     scale = scale * (np.prod(parts) if model.positive else np.sqrt(np.prod(parts)))
     field = FittedField(model.field.replace(scale=np.float32(scale)), model.plain(fit.params), model.evidence.grid)
-    settings |= {"oversample": max(parts), "steps": len(fit.losses)}
-    return Result(scene, None, None, harmonics, field, fit.losses, settings), model, values
+    settings |= {"oversample": max(parts), "margin": margin, "steps": len(fit.losses)}
+    inside = (..., *[slice(margin, -margin or None)] * 2)
+    return (
+        Result(
+            scene[inside], None, None, None if harmonics is None else harmonics[inside], field, fit.losses, settings
+        ),
+        model,
+        values,
+    )
 
 
 def _from_echoes(

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsas import waveform
+from jsas import parallel, waveform
+from jsas.kernels import fourier
 from jsas.pytree import Array
 from jsas.sonar import Sonar
 
@@ -22,8 +23,12 @@ def _power(echoes: Array, weights: Array, length: int, median: bool) -> Array:
     """The power spectrum [length] of overlapping segments. Their median passes over glints and the direct path."""
     echoes = jnp.pad(echoes, ((0, 0), (0, max(length - echoes.shape[1], 0))))
     starts = np.linspace(0, echoes.shape[1] - length, min(2 * echoes.shape[1] // length, 32)).astype(int)
-    power = abs(jnp.fft.fft(echoes[:, starts[:, None] + np.arange(length)] * np.hanning(length)[None, None])) ** 2
-    power = (power * weights[:, None, None]).sum(0)
+
+    def summed(weights: Array, echoes: Array) -> Array:
+        segments = echoes[:, starts[:, None] + np.arange(length)] * np.hanning(length)[None, None]
+        return (abs(fourier.fft(segments, length)) ** 2 * weights[:, None, None]).sum(0)
+
+    power = parallel.sum_rows(summed, weights, echoes)
     return jnp.median(power, 0) if median else power.mean(0)
 
 
@@ -71,8 +76,12 @@ def filtered(echoes: Array, taps: Array) -> Array:
     """The echoes through a zero-phase filter, of their own length and kind."""
     samples, half = echoes.shape[1], len(taps) // 2
     length = waveform.fft_length(samples + 2 * half)
-    result = jnp.fft.ifft(jnp.fft.fft(echoes, length) * jnp.fft.fft(taps, length)[None])[:, half : half + samples]
-    return result if jnp.iscomplexobj(echoes) else result.real
+
+    def apply(rows: Array, gain: Array) -> Array:
+        result = fourier.ifft(fourier.fft(rows, length) * gain[None], length)[:, half : half + samples]
+        return result if jnp.iscomplexobj(rows) else result.real
+
+    return parallel.map_rows(apply, echoes, fourier.fft(taps, length))
 
 
 def shaped(sonar: Sonar, *filters: np.ndarray) -> Sonar:

@@ -40,6 +40,11 @@ class Trial:
     significance: float
     steps: int
 
+    @property
+    def trusted(self) -> bool:
+        """Whether it predicts better than silence by more than chance could."""
+        return self.error < -1 or (self.error < 0 and self.significance > 4)
+
 
 @jax.jit
 def _judge(params: Any, model: Model, held: Array) -> tuple[Array, Array]:

@@ -82,9 +82,8 @@ def test_a_bare_image_with_an_off_centre_psf_and_the_papers_flagfile(here):
     matlab.savemat("psf.mat", {"h": psf[3:, :-2]})
     run("deconvolve image.npy --psf=psf.mat --out=a.h5")
     assert jsas.metrics.psnr(io.read_image("a.h5").values, rigs.blocks()) > 18
-    run(
-        f"deconvolve image.npy --psf=psf.mat --flagfile={rigs.ROOT}/experiments/flags/paper_inr.flags --steps=2 --out=a.h5"
-    )
+    paper = rigs.ROOT / "experiments/flags/paper_inr.flags"
+    run(f"deconvolve image.npy --psf=psf.mat --flagfile={paper} --steps=2 --out=a.h5")
     assert io.read_attributes("a.h5")["settings"].items() >= {"kappa": 20, "learning_rate": 1e-4, "steps": 2}.items()
 
 
@@ -101,7 +100,7 @@ def test_fill_keeps_measured_rows_and_marks_the_others(scan):
 def test_a_corrupt_ping_can_be_dropped(scan):
     with h5py.File("scan.h5", "r+") as file:
         file["echoes"][7] = np.nan
-    with pytest.raises(jsas.InputError, match="row 7.*--drop"):
+    with pytest.raises(jsas.InputError, match=r"row 7.*--drop"):
         run("image scan.h5 --out=a.h5")
     run("convert scan.h5 --drop=7 --out=a.h5")
     assert np.flatnonzero(~io.read_recording("a.h5").measured).tolist() == [7]
@@ -185,7 +184,7 @@ def test_54000_pings_are_imaged_from_disk_in_bounded_memory(here):
             return ring[np.arange(54000)[rows] % 360]
 
     io.write_recording("long.h5", jsas.Recording.create(Repeated(), sonar))
-    code = "import sys, psutil; from jsas.cli import main; main.run(sys.argv[1:]); print(psutil.Process().memory_info().rss)"
+    code = "import psutil; from jsas.cli import main; main.main(); print(psutil.Process().memory_info().rss)"
     output = rigs.finish(rigs.python("-c", code, "image", "long.h5", "--out=a.h5", *rigs.FLAGS))
     assert int(output.split()[-1]) < 1.5e9 and "\r" not in output and "%|" not in output
     assert (

@@ -44,7 +44,7 @@ def test_a_failed_save_and_a_half_written_one_leave_the_last_checkpoint(tmp_path
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with pytest.raises(jsas.JsasError, match="No space left.*whole"), Checkpoint(tmp_path, {}, 10) as monitor:
+    with pytest.raises(jsas.JsasError, match=r"No space left.*whole"), Checkpoint(tmp_path, {}, 10) as monitor:
         monkeypatch.setattr(monitor.manager, "save", full)
         job(monitor)
     (tmp_path / "20.orbax-checkpoint-tmp" / "arrays").mkdir(parents=True)

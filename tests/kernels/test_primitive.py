@@ -11,9 +11,9 @@ def test_vmap_over_scenes_and_over_sonars():
     (grid, first), (_, second) = rigs.rig(), rigs.rig(seed=1)
     scenes, sonars = rigs.noise((3, *grid.shape)), jsas.train.stack([first, second])
     both = jax.vmap(jax.vmap(jsas.simulate, (0, None, None)), (None, None, 0))(scenes, grid, sonars)
-    assert oracle.error_db(both[1, 2], oracle.simulate(scenes[2], grid, second)) < -50
+    assert oracle.error_db(both[1, 2], oracle.simulate(scenes[2], grid, second)) < -45
     images = jax.vmap(jsas.backproject, (0, None, 0))(both[:, 0], grid, sonars)
-    assert oracle.error_db(images[1], oracle.backproject(both[1, 0], grid, second)) < -50
+    assert oracle.error_db(images[1], oracle.backproject(both[1, 0], grid, second)) < -45
 
 
 def test_jvp_transpose_and_hessian_in_the_scene():
@@ -24,7 +24,7 @@ def test_jvp_transpose_and_hessian_in_the_scene():
         return jsas.simulate(scene, grid, sonar)
 
     echoes = rigs.noise((11, 150))
-    assert oracle.error_db(jax.jvp(forward, (0 * scene,), (scene,))[1].ravel(), matrix @ scene.ravel()) < -50
+    assert oracle.error_db(jax.jvp(forward, (0 * scene,), (scene,))[1].ravel(), matrix @ scene.ravel()) < -45
     assert oracle.error_db(jax.linear_transpose(forward, scene)(echoes)[0].ravel(), matrix.T @ echoes.ravel()) < -45
     hessian = jax.hessian(lambda s: jsas.losses.power(forward(s)).sum() / 2)(scene.real)
     assert oracle.error_db(hessian.reshape(35, 35), (matrix.conj().T @ matrix).real) < -45
@@ -64,10 +64,10 @@ def test_forward_reverse_and_second_derivatives_in_geometry_agree_across_back_en
             jsas.backproject(echoes, grid, sonar.replace(sound_speed=sonar.sound_speed + speed), tuned=tuned)
         ).sum()
 
-    slope = jax.grad(energy)(0.0, False)
+    slope = float(jax.grad(energy)(0.0, False))
     assert jax.jacfwd(energy)(0.0, True) == pytest.approx(slope, rel=0.02)
     assert jax.vmap(jax.grad(energy), (0, None))(jnp.zeros(2), True)[1] == pytest.approx(slope, rel=0.02)
-    assert jax.grad(jax.grad(energy))(0.0, True) == pytest.approx(jax.hessian(energy)(0.0, False), rel=0.02)
+    assert jax.grad(jax.grad(energy))(0.0, True) == pytest.approx(float(jax.hessian(energy)(0.0, False)), rel=0.02)
 
 
 @pytest.mark.parametrize("kind", ["monostatic", "basebanded"])

@@ -1,4 +1,4 @@
-"""No TPU is at hand, so this is all that is tested for one: that every pipeline lowers, with phase in full precision."""
+"""All that is tested for a TPU: that every pipeline lowers, with phase in full precision."""
 
 import re
 

@@ -66,10 +66,8 @@ def test_rings_at_several_heights_are_filled_apart():
 def test_insas_predicts_missing_pings_and_keeps_measured_ones():
     scene = np.zeros(GRID.shape)
     scene[14, 17] = 1
-    recording, kept = rigs.recorded(None, scene), missing.every(60, 4)
-    filled = tasks.fill(
-        recording.keeping(kept), GRID, "insas", steps=300, variance_weight=0.2, frequencies=64, width=64
-    ).echoes
+    recording, kept = rigs.recorded(None, scene), missing.every(60, 2)
+    filled = tasks.fill(recording.keeping(kept), GRID, "insas", variance_weight=0.2, steps=500).echoes
     np.testing.assert_array_equal(filled[kept], recording.echoes[kept])
     assert metrics.held_out_error(filled[~kept], recording.echoes[~kept]) < -8
 

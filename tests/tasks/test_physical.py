@@ -49,7 +49,7 @@ def test_at_0_db_snr():
 def test_a_target_partly_outside_the_grid():
     wide = jsas.Grid.from_extent((-0.047, 0.015), (-0.031, 0.031), (32, 32))
     recording = synthetic.record(rigs.blocks(), wide, rigs.circle(), 20)
-    assert gain(recording, np.pad(rigs.blocks()[:, 8:], ((0, 0), (0, 8))))[0] > 0
+    assert gain(recording, np.pad(rigs.blocks()[:, 8:], ((0, 0), (0, 8))))[0] > 5
 
 
 def test_a_straight_track():

@@ -14,7 +14,7 @@ from jsas.kernels import ffi, model
 from jsas.pytree import Array
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-POINTS = 2**15  # in a task: enough to repay upsampling, and few enough to stay in cache
+POINTS = 2**16  # in a task: enough to repay upsampling, and few enough to stay in cache
 WORTH_A_THREAD = 2**18  # pixel-pings
 
 _pool = ThreadPoolExecutor(THREADS, "jsas")
@@ -99,16 +99,24 @@ for _function in (_gather, _scatter, _pullback):
         ffi.register(_target(_function, _variant), partial(_function, _variant))
 
 
-def gather(traces: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
-    """`xla.gather`, over a leading batch axis."""
+def _strips(rows: Array, width: int, back: bool = False) -> Array:
+    """Reorders images `width` wide [..., n] into narrow strips, so that a run of points reads little of a table."""
+    strip = next((k for k in range(40, 11, -1) if width % k == 0), width) if width >= 200 else width
+    axes = (width // strip, -1) if back else (-1, width // strip)
+    return rows.reshape(*rows.shape[:-1], *axes, strip).swapaxes(-2, -3).reshape(rows.shape)
+
+
+def gather(traces: Array, pings: Array, points: Array, variant: model.Variant, width: int) -> Array:
+    """`xla.gather`, over a leading batch axis, for points that are rows of `width` pixels."""
     result = jax.ShapeDtypeStruct((len(points), points.shape[2]), traces.dtype)
-    return jax.ffi.ffi_call(_target(_gather, variant), result)(traces, pings, points)
+    values = jax.ffi.ffi_call(_target(_gather, variant), result)(traces, pings, _strips(points, width))
+    return _strips(values, width, back=True)
 
 
-def scatter(values: Array, pings: Array, points: Array, variant: model.Variant, length: int) -> Array:
-    """`xla.scatter`, over a leading batch axis."""
+def scatter(values: Array, pings: Array, points: Array, variant: model.Variant, length: int, width: int) -> Array:
+    """`xla.scatter`, likewise."""
     result = jax.ShapeDtypeStruct((*pings.shape[:2], length), values.dtype)
-    return jax.ffi.ffi_call(_target(_scatter, variant), result)(values, pings, points)
+    return jax.ffi.ffi_call(_target(_scatter, variant), result)(_strips(values, width), pings, _strips(points, width))
 
 
 def pullback(traces: Array, values: Array, pings: Array, points: Array, variant: model.Variant) -> Sequence[Array]:

@@ -14,8 +14,9 @@ from jsas.kernels import model, simd
 from jsas.kernels.model import RATE, RX, TX, WAVENUMBER
 from jsas.kernels.table import GUARD, PHASES, TAPS, WIDTH, table_length
 
-RUN = 512  # points in a pass
+RUN = 480  # points in a pass; at 512, the rows of the workspace would contend for the same cache sets
 GROUP = 4  # pings that share a run while it is in cache
+PLAIN = False, False, False
 TURN = np.float32(2 * np.pi)
 
 Floats = np.ndarray
@@ -145,20 +146,13 @@ def gather(traces: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, varia
         index[members * RUN :] = 0  # absent members read a guard
         for start in range(0, len(x), RUN):
             stop, total, target = min(start + RUN, len(x)), sums[4 * start :], values[2 * start :]
+            xs, ys, zs = x[start:stop], y[start:stop], z[start:stop]
             for k in range(members):
-                slot = 0 if weighted else k
-                _locate(
-                    _row(pings, group + k),
-                    x[start:stop],
-                    y[start:stop],
-                    z[start:stop],
-                    length,
-                    variant,
-                    work,
-                    slot,
-                    weighted,
-                )
-                if weighted:
+                ping = _row(pings, group + k)
+                if not weighted:
+                    _locate(ping, xs, ys, zs, length, PLAIN, work, k, False)
+                else:
+                    _locate(ping, xs, ys, zs, length, variant, work, 0, True)
                     for i in range(0, stop - start, simd.POINTS):
                         simd.fetch((pairs, 4 * i), (tables, 2 * length * k), (index, i))
                     for i in range(stop - start):
@@ -188,20 +182,13 @@ def scatter(values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, vari
         index[members * RUN :] = 0  # absent members write to a guard
         for start in range(0, len(x), RUN):
             stop, source = min(start + RUN, len(x)), values[2 * start :]
+            xs, ys, zs = x[start:stop], y[start:stop], z[start:stop]
             for k in range(members):
-                slot = 0 if weighted else k
-                _locate(
-                    _row(pings, group + k),
-                    x[start:stop],
-                    y[start:stop],
-                    z[start:stop],
-                    length,
-                    variant,
-                    work,
-                    slot,
-                    weighted,
-                )
-                if weighted:
+                ping = _row(pings, group + k)
+                if not weighted:
+                    _locate(ping, xs, ys, zs, length, PLAIN, work, k, False)
+                else:
+                    _locate(ping, xs, ys, zs, length, variant, work, 0, True)
                     for i in range(stop - start):
                         run[2 * i] = source[2 * i] * real[i] - source[2 * i + 1] * imaginary[i]
                         run[2 * i + 1] = source[2 * i] * imaginary[i] + source[2 * i + 1] * real[i]

@@ -57,7 +57,7 @@ def _delay(data: Array, pings: Array, points: Array, *, plan: Plan, transposed: 
 
 def _delay_on_cpu(*operands: Any, plan: Plan, transposed: bool) -> list[Array]:
     kernel: Any = partial(cpu.scatter, length=plan.length) if transposed else cpu.gather
-    return [kernel(*operands, variant=plan.variant)]
+    return [kernel(*operands, variant=plan.variant, width=plan.width)]
 
 
 def _delay_on_cuda(*operands: Array, plan: Plan, transposed: bool) -> list[Array]:

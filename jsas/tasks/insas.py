@@ -24,7 +24,7 @@ class Options:
     """The paper states none of these but the weight.
 
     Attributes:
-      kappa_angle: cycles a turn; by default 1.1 √n, where a whole turn would keep n pings.
+      kappa_angle: cycles a turn; by default n / 9, where a whole turn would keep n pings.
       kappa_time: cycles across the samples fitted; by default n / 180 (within 0.22 to 0.5) of those of the
         pulse's middle frequency, since sparse pings can predict only the longer waves.
       variance_weight: λ.
@@ -115,7 +115,7 @@ def problem(sweep: interpolation.Sweep, known: np.ndarray, loaded: Recording, sa
     cycles = (abs(low) + abs(high)) / 2 * echoes.shape[1] / float(sonar.sample_rate)
     spacing = max(float(np.median(np.diff(np.sort(turns[known])))), 1e-6)
     kappas = {
-        "kappa_angle": options.kappa_angle or 1.1 / spacing**0.5,
+        "kappa_angle": options.kappa_angle or 1 / spacing / 9,
         "kappa_time": options.kappa_time or cycles * np.clip(1 / spacing / 180, 0.22, 0.5),
     }
     module = fields.FourierMLP(

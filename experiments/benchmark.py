@@ -69,7 +69,7 @@ def against_peers() -> Iterator[dict]:
     for pixels, pings in common.size(sizes, [(32, 16)]):
         grid, sonar = common.square(0.3, pixels), synthetic.turntable(pings)
         placed = jax.device_put((grid, sonar))
-        jobs = {
+        jobs: dict[str, Any] = {
             "jsas backproject": partial(jsas.backproject, noise(pings, sonar.samples), *placed),
             "jsas simulate": partial(jsas.simulate, noise(pixels, pixels), *placed),
             "jsas, XLA back end": partial(jsas.backproject, noise(pings, sonar.samples), *placed, tuned=False),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 from matplotlib.figure import Figure
 
 import jsas
@@ -93,6 +93,7 @@ def run(main: Callable[[], None]) -> None:
 
     def start(_: list[str]) -> None:
         runtime.keep_compilations()
+        logging.set_verbosity(logging.WARNING)
         own = [flag for module in (sys.argv[0], __name__) for flag in flags.FLAGS.get_flags_for_module(module)]
         try:
             with replacing(folder() / "run.flags") as draft:

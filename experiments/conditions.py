@@ -25,7 +25,7 @@ CONDITIONS: dict[str, dict[str, Any]] = {
     "quarter circle": {"tx": jsas.circular_track(360, arc=90)},
     "straight track": {"tx": jsas.straight_track(360, (-0.5, -0.85, 0.25), (0.5, -0.85, 0.25))},
 }
-"""Each changes one thing. The usual case is 360 pings on a circle, a 20 kHz band, 20 dB SNR, and nine scatterers in each pixel."""
+"""Each changes one thing from 360 pings on a circle, a 20 kHz band, 20 dB SNR and nine scatterers a pixel."""
 
 
 def observe(scene: str, grid: jsas.Grid, seed: int, snr: float | None = 20, parts: int = 3, **rig: Any) -> tuple:
@@ -60,7 +60,7 @@ def warm_start(grid: jsas.Grid) -> None:
 def main() -> None:
     """Writes PSNR by condition and method, and a picture of each method in the usual case."""
     pixels = common.size(PIXELS.value, 16)
-    grid, rows, shown = common.square((pixels - 1) / 1e3, pixels), [], {}
+    grid, rows, shown = common.square((pixels - 1) / 1e3, pixels), [], dict[str, Any]()
     for condition in common.size(CONDITIONS, ["usual", "5 kHz band"]):
         for scene in common.size(SCENES.value, ["rocks"]):
             recording, truth = observe(scene, grid, common.SEED.value, **CONDITIONS[condition])

@@ -45,13 +45,12 @@ def compare(name: str, recordings: dict[str, jsas.Recording], grid: jsas.Grid, r
     sonar, weights = next(iter(recordings.values())).sonar, [float(w) for w in common.size(WEIGHTS.value, [0, 1])]
     network, rows, shown = LPIPS.value and lpips.load(LPIPS.value), [], {}
     others = {label: method for label, method in OTHERS.items() if method != "physical" or not common.QUICK.value}
+    choices: dict[str, Any] = {"physical": {"reflectivity": reflectivity}}
     for step in map(int, common.size(ANGLE_STEPS.value, [8])):
         kept = missing.every(sonar.pings, step)
         thinned = {scene: recording.keeping(kept) for scene, recording in recordings.items()}
         filled = {
-            (scene, label): jsas.tasks.fill(
-                own, grid, method, **{"reflectivity": reflectivity} if method == "physical" else {}
-            ).echoes
+            (scene, label): jsas.tasks.fill(own, grid, method, **choices.get(method, {})).echoes
             for scene, own in thinned.items()
             for label, method in others.items()
         }

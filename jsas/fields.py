@@ -142,7 +142,7 @@ class DeepImagePrior(nn.Module):
         return interpolate(_head(x, self.output, self.channels), coordinates)
 
 
-MODULES = {module.__name__: module for module in (FourierMLP, Pixels, GridMLP, DeepImagePrior)}
+MODULES: dict[str, Any] = {module.__name__: module for module in (FourierMLP, Pixels, GridMLP, DeepImagePrior)}
 
 
 def unit_coordinates(shape: Sequence[int]) -> Array:

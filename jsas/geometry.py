@@ -10,7 +10,7 @@ from jsas.sonar import Sonar
 
 def delays(sonar: Sonar, point: np.ndarray) -> np.ndarray:
     """The sample [pings], with its fraction, at which the echo of a point in world coordinates starts."""
-    return as_samples(sonar, sum(np.linalg.norm(track - point, axis=1) for track in sonar.world_tracks()))
+    return as_samples(sonar, np.linalg.norm(np.subtract(sonar.world_tracks(), point), axis=2).sum(0))
 
 
 def as_samples(sonar: Sonar, path: np.ndarray) -> np.ndarray:
@@ -21,7 +21,8 @@ def as_samples(sonar: Sonar, path: np.ndarray) -> np.ndarray:
 def reach(sonar: Sonar, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """Bounds [pings] on the earliest and the latest sample at which an echo from the grid starts."""
     low, high = grid.world_bounds()
-    nearest = sum(np.linalg.norm(track - track.clip(low, high), axis=1) for track in sonar.world_tracks())
+    tracks = np.stack(sonar.world_tracks())
+    nearest = np.linalg.norm(tracks - tracks.clip(low, high), axis=2).sum(0)
     corners = itertools.product(*zip(low, high, strict=True))
     return as_samples(sonar, nearest), np.max([delays(sonar, np.array(corner)) for corner in corners], 0)
 
@@ -31,8 +32,8 @@ def look_vectors(sonar: Sonar, point: np.ndarray) -> np.ndarray:
 
     A ping measures the scene's spectrum at this vector times frequency / sound speed.
     """
-    rays = [track - point for track in sonar.world_tracks()]
-    return sum(ray / np.maximum(np.linalg.norm(ray, axis=1, keepdims=True), 1e-12) for ray in rays)
+    rays = np.subtract(sonar.world_tracks(), point)
+    return (rays / np.maximum(np.linalg.norm(rays, axis=2, keepdims=True), 1e-12)).sum(0)
 
 
 def look_angles(sonar: Sonar, point: np.ndarray) -> np.ndarray:

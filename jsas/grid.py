@@ -64,7 +64,7 @@ class Grid(Pytree):
             raise InputError(
                 "an image takes pixels=(nx, ny) and one z; a volume takes (nx, ny, nz) and z=(first, last)"
             )
-        axes = [np.linspace(*np.asarray(extent, float), n) for extent, n in zip(extents, pixels, strict=True)]
+        axes = [np.linspace(first, last, n) for (first, last), n in zip(np.array(extents, float), pixels, strict=True)]
         return cls.from_axes(axes[0], axes[1], axes[2] if len(axes) == 3 else np.asarray(z))
 
     @property

@@ -153,7 +153,8 @@ def sensitivity(grid: Grid | Points, sonar: Sonar, measured: Array | None = None
     variant = _plan(sonar, shape, True).variant
 
     def total(weights: Array, pings: Array, points: Array) -> Array:
-        return xla.energy(*primitive.alike(weights.astype(jnp.float32), pings, points), variant)
+        weights, pings, points = primitive.alike(weights.astype(jnp.float32), pings, points)
+        return xla.energy(weights, pings, points, variant)
 
     return energy * parallel.sum_rows(total, weights, _pings(sonar), points).reshape(shape)
 

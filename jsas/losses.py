@@ -65,7 +65,7 @@ class Prior(Pytree):
 
     def __call__(self, scene: Array, mask: Array | None = None) -> Array:
         """The penalty on an image or volume. Steps across the edge of `mask` are free."""
-        steps = 0.0
+        steps: Array = 0.0
         for axis in range(scene.ndim):
             last = [(0, int(k == axis)) for k in range(scene.ndim)]
             inside = 1.0 if mask is None else jnp.diff(mask.astype(float), axis=axis) == 0

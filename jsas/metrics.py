@@ -42,7 +42,7 @@ def lpips(estimate: Array, truth: Array, weights: Any) -> Array:
     `weights` comes from `jsas.io.lpips.load`.
     """
     grey = 2 * jnp.stack([stretched(estimate), stretched(truth)])[..., None] - 1
-    x, total = (grey - np.float32([[[[-0.030, -0.088, -0.188]]]])) / np.float32([[[[0.458, 0.448, 0.450]]]]), 0.0
+    x, total = (grey - jnp.array([[[[-0.030, -0.088, -0.188]]]])) / jnp.array([[[[0.458, 0.448, 0.450]]]]), 0.0
     for block, (layers, head) in enumerate(weights):
         if block:
             x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
@@ -58,13 +58,13 @@ def lpips(estimate: Array, truth: Array, weights: Any) -> Array:
 def coherence(a: Array, b: Array) -> float:
     """|⟨a, b⟩| / (|a| |b|): 1 for images that differ only by a complex gain."""
     a, b = np.asarray(a, complex), np.asarray(b, complex)
-    return float(abs(np.vdot(a, b)) / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-300))
+    return float(abs(np.vdot(a, b)) / (np.linalg.norm(a) * np.linalg.norm(b) + 1e-300))
 
 
 def held_out_error(predicted: Array, echoes: Array) -> float:
     """The energy of the error in predicted pings over that of the true ones, dB. Predicting silence scores 0."""
     predicted, echoes = np.asarray(predicted, complex), np.asarray(echoes, complex)
-    return float(20 * np.log10(max(np.linalg.norm(predicted - echoes), 1e-300) / np.linalg.norm(echoes)))
+    return float(20 * np.log10((np.linalg.norm(predicted - echoes) + 1e-300) / np.linalg.norm(echoes)))
 
 
 class PointResponse(NamedTuple):

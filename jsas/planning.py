@@ -64,7 +64,7 @@ def grid_for(
     straight one (or where its beam points). The default pitch is half the resolution. Two values of `z` make a volume.
     """
     default = _default_extent(sonar, float(np.mean(z)))
-    extents = [default[:, k] if given is None else given for k, given in enumerate((x, y))] + [z] * (len(z) > 1)
+    extents: list = [default[:, k] if given is None else given for k, given in enumerate((x, y))] + [z] * (len(z) > 1)
     for name, extent in zip("xyz", extents, strict=False):
         if len(extent) != 2 or not np.isfinite(extent).all() or extent[0] > extent[1]:
             raise InputError(

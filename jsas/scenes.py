@@ -1,6 +1,6 @@
 """Built-in scenes of our own making. Each is a function of position on [-1, 1]², so it can be drawn at any size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -63,7 +63,7 @@ _SHAPES: dict[str, Callable] = {"target": _target, "rocks": _rocks, "ripples": _
 NAMES = "points", *_SHAPES
 
 
-def make(name: str, pixels: tuple[int, int] = (129, 129), seed: int = 0) -> np.ndarray:
+def make(name: str, pixels: Sequence[int] = (129, 129), seed: int = 0) -> np.ndarray:
     """A scene [ny, nx] with values from 0 to 1, for `pixels` = (nx, ny).
 
     >>> int(make("points").astype(bool).sum())

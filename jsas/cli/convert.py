@@ -47,9 +47,8 @@ def run(job: Job) -> None:
         named |= {} if data.mask is None else {"mask": data.mask}
     else:
         named |= {"echoes": data.echoes, "measured": data.measured}
-    extras, result = {}, None
-    if path.suffix.lower() in HDF5 and not job.flags.render:
-        extras, result = hdf5.read_rest(path, set(named))
+    whole = path.suffix.lower() in HDF5 and not job.flags.render
+    extras, result = hdf5.read_rest(path, set(named)) if whole else ({}, None)
     if out.suffix.lower() in HDF5:
         job.save(out, data, result, extras)
     else:

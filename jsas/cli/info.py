@@ -61,7 +61,7 @@ def run(job: Job) -> None:
     from jsas import plot
 
     path = Path(job.inputs[0])
-    job.flags.out = job.flags.out or f"{path.resolve().stem}-info.png"
+    job.flags["out"].value = job.flags.out or f"{path.resolve().stem}-info.png"
     out, faults = job.out(".png", ".pdf"), None
     if io.holds_image(path):
         image = io.read_image(path, **job.given(options.READING))

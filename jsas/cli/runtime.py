@@ -14,7 +14,7 @@ from jsas.errors import InputError
 
 def keep_compilations() -> None:
     """Keeps compiled programs in the user's cache folder, unless JAX has been told where to."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jsas") / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

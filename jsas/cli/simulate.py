@@ -76,7 +76,9 @@ def _sonar(given: flags.FlagValues, middle: np.ndarray) -> Sonar:
     heading = np.concatenate([geometry.left_of_track(track) for track in passes])
     return Sonar.create(
         np.concatenate(passes) + middle * [1, 1, 0],
-        pulse=waveform.lfm(*given.band, given.duration, given.sample_rate, taper=given.taper, carrier=given.carrier),  # type: ignore[call-arg]
+        pulse=waveform.lfm(
+            given.band[0], given.band[1], given.duration, given.sample_rate, taper=given.taper, carrier=given.carrier
+        ),
         sample_rate=given.sample_rate,
         samples=given.samples or 1,
         sound_speed=given.sound_speed,

@@ -1,5 +1,6 @@
 """The edge: files in and files out. Values are validated here, and nowhere further in."""
 
+from jsas.io import lpips
 from jsas.io.hdf5 import read_attributes, read_field, write_image, write_recording
 from jsas.io.overrides import Overrides
 from jsas.io.sources import holds_image, open_recording, read_image, read_recording, read_scene, stored_grid
@@ -7,6 +8,7 @@ from jsas.io.sources import holds_image, open_recording, read_image, read_record
 __all__ = [
     "Overrides",
     "holds_image",
+    "lpips",
     "open_recording",
     "read_attributes",
     "read_field",

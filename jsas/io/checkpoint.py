@@ -126,7 +126,7 @@ class Checkpoint(train.Monitor):
         self.watcher.begin(name, state, steps)
         if name not in self.fits:
             return state, None
-        tree = jax.tree.structure(state._replace(optimizer=None) if name in self.ended else state)
+        tree: Any = jax.tree.structure(state._replace(optimizer=None) if name in self.ended else state)
         return tree.unflatten([self.fits[name][str(k)] for k in range(tree.num_leaves)]), self.fits[name]["losses"]
 
     def pause(self, name: str, step: int) -> int:

@@ -13,11 +13,12 @@ def reading(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
     """Turns a library's complaints about a file into an `InputError` that names it."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path, or restore the file.")
+    errors += OSError, EOFError
     try:
         yield
     except JsasError:
         raise
-    except (OSError, EOFError, *errors) as error:
+    except errors as error:
         raise InputError(
             f"{path} cannot be read as {kind}: {error}. If it is truncated, copy or export it again."
         ) from error

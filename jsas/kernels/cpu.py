@@ -45,8 +45,9 @@ def _run(tasks: Sequence[Callable[[], Any]], work: int) -> list[Any]:
     return results
 
 
-def _split(batch: int, count: int, most: int) -> list[tuple[int, slice]]:
+def _split(shape: tuple[int, ...], most: int) -> list[tuple[int, slice]]:
     """Even parts of each member of a batch: at most `most` long, and enough to keep the threads busy."""
+    batch, count = shape[:2]
     share = -(-THREADS // batch)
     parts = min(-(-count // (most * share)) * share, count)
     edges = [count * k // parts for k in range(parts + 1)]
@@ -60,7 +61,7 @@ def _floats(array: np.ndarray) -> np.ndarray:
 def _gather(variant: tuple, traces: Array, pings: Array, points: Array, values: Array) -> None:
     tasks = [
         partial(_loops().gather, _floats(traces[b]), pings[b], *points[b, :, part], variant, _floats(values[b, part]))
-        for b, part in _split(*values.shape, POINTS)
+        for b, part in _split(values.shape, POINTS)
     ]
     _run(tasks, values.size * pings.shape[1])
 
@@ -68,7 +69,7 @@ def _gather(variant: tuple, traces: Array, pings: Array, points: Array, values: 
 def _scatter(variant: tuple, values: Array, pings: Array, points: Array, traces: Array) -> None:
     tasks = [
         partial(_loops().scatter, _floats(values[b]), pings[b, part], *points[b], variant, _floats(traces[b, part]))
-        for b, part in _split(*pings.shape[:2], 96)
+        for b, part in _split(pings.shape, 96)
     ]
     _run(tasks, values.size * pings.shape[1])
 
@@ -76,7 +77,7 @@ def _scatter(variant: tuple, values: Array, pings: Array, points: Array, traces:
 def _pullback(variant: tuple, traces: Array, values: Array, pings: Array, points: Array, *gradients: Array) -> None:
     by_pings, by_points = gradients
     by_pings[:], by_points[:] = 0, 0
-    parts = _split(*values.shape, POINTS)
+    parts = _split(values.shape, POINTS)
     tasks = [
         partial(
             _loops().pullback,

@@ -5,6 +5,7 @@ leading fields of those in XLA's `xla/ffi/api/c_api.h`, which jaxlib ships.
 """
 
 import ctypes
+import math
 from collections.abc import Callable
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
@@ -33,15 +34,13 @@ Frame = _structure(
     extension=POINTER(Extension), api=POINTER(Api), context=c_void_p, stage=c_int, arguments=Buffers, results=Buffers
 )
 
-_handlers = []  # XLA holds only their addresses
+_handlers: list[Any] = []  # XLA holds only their addresses
 
 
 def _view(buffer: Any) -> np.ndarray:
     shape, dtype = buffer.dims[: buffer.rank], DTYPES[buffer.dtype]
-    size = dtype.itemsize
-    for extent in shape:
-        size *= extent
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(buffer.data))
+    memory: Any = (ctypes.c_char * (dtype.itemsize * math.prod(shape))).from_address(buffer.data or 0)
+    return np.ndarray(shape, dtype, memory)
 
 
 def register(name: str, function: Callable[..., None]) -> None:

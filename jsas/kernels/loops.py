@@ -4,7 +4,7 @@ Points are taken a short run at a time, in separate passes, so that all but the 
 Numba's cache watches only this file: after editing one that it imports, touch this one.
 """
 
-from functools import partial
+from typing import Any
 
 import numba
 import numpy as np
@@ -23,11 +23,11 @@ Floats = np.ndarray
 Variant = tuple[bool, bool, bool]
 
 # NaNs are kept: ruling them out would let one become a wild index.
-_options = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
-for _function in (model.distance, model.position, model.lobe, model.polynomial, model.gain, table_length):
-    register_jitable(forceinline=True, **_options)(_function)
-_inner = partial(register_jitable, forceinline=True, **_options)()
+_options: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
+_inner = register_jitable(forceinline=True, **_options)
 _outer = numba.njit(nogil=True, cache=True, **_options)
+for _function in (model.distance, model.position, model.lobe, model.polynomial, model.gain, table_length):
+    _inner(_function)
 
 
 @_inner

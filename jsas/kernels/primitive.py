@@ -135,7 +135,7 @@ pullback_p = _define("jsas_pullback", lambda *types, plan: list(types[2:]), _pul
 
 def _delay_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple:
     (result,) = _bind(delay_p, *primals, **params)
-    terms = []
+    terms: list[Array] = []
     if not isinstance(tangents[0], ad.Zero):
         terms += _bind(delay_p, tangents[0], *primals[1:], **params)
     if not all(isinstance(move, ad.Zero) for move in tangents[1:]):

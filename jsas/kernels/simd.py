@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 from jsas.kernels.table import PHASES, TAPS, WIDTH
 
 POINTS = 4
+intrinsic: Any = extending.intrinsic  # it drops the first argument, which its type hints do not say
 FUSED = ("contract",)
 INTEGER = ir.IntType(32)
 

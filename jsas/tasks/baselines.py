@@ -7,7 +7,7 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 
-from jsas import imaging, train, waveform
+from jsas import imaging, metrics, train, waveform
 from jsas.pytree import Array
 from jsas.recording import Image
 from jsas.tasks import inr
@@ -43,8 +43,7 @@ def wiener(image: Image, psf: Array, reflectivity: str = "auto", weight: float |
         return _result(image, psf, scene[tuple(map(slice, shape))], positive, weight=float(f"{ratio:.3g}"))
 
     def misfit(result: Result) -> float:
-        predicted: Array = result.predicted
-        return -abs(np.vdot(predicted, image.values)) / (np.linalg.norm(predicted) + 1e-300)
+        return -metrics.coherence(result.predicted, image.values)
 
     return min(map(solve, np.logspace(-4, 0, 9) if weight is None else [weight]), key=misfit)
 

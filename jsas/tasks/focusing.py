@@ -191,7 +191,9 @@ def focus(
     # A range error of several wavelengths is out of a gradient's reach, so one unknown of that kind is scanned first.
     if first := next((name for name in UNKNOWNS[:4] if name in solve), None):
         scan = np.arctanh(np.linspace(-0.9, 0.9, 37)) * full.bounds[first] / full.units[first]
-        params = min(({**zero, first: np.float32(value)} for value in scan), key=lambda p: float(_value(low, p, 0)))
+        params = min(
+            ({**zero, first: np.array(value, np.float32)} for value in scan), key=lambda p: float(_value(low, p, 0))
+        )
     for name, stage in {"low band": low, "whole band": whole}.items():
         fit = train.fit(
             stage, params, optimizers.lbfgs(), steps or 100, tolerance=0 if steps else 1e-4, monitor=monitor, name=name

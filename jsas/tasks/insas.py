@@ -149,7 +149,8 @@ def whole_pings(posed: Posed, params: Any, sweep: interpolation.Sweep, samples: 
 def fill(recording: Recording, grid: Grid, monitor: train.Monitor | None = None, **choices: Any) -> Result:
     """The missing pings, over the samples that `grid` reaches, and silent elsewhere. `choices` are `Options`."""
     options, samples = Options(**choices), pings.window(recording.sonar, grid)
-    settings, history = dataclasses.asdict(options), []
+    settings = dataclasses.asdict(options)
+    history: list[Array] = []
 
     def one(sweep: interpolation.Sweep, known: np.ndarray, loaded: Recording) -> np.ndarray:
         posed, name = problem(sweep, known, loaded, samples, **choices), f"insas {len(history) + 1}"

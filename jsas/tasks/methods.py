@@ -87,7 +87,9 @@ def deconvolve(
         raise InputError(
             f"the PSF is {np.shape(psf)} and the image is {image.grid.shape}. They need the same number of axes."
         )
-    kernel = None if operator == "exact" else np.asarray(imaging.psf(image.grid, image.sonar) if psf is None else psf)
+    kernel = None
+    if operator == "psf":
+        kernel = np.asarray(imaging.psf(image.grid, image.sonar) if psf is None and image.sonar else psf, np.complex64)
 
     descend = partial(physical.deconvolve, image, psf=kernel, monitor=monitor)
     if method in ("descent", "tv", "gradient"):

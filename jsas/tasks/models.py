@@ -62,6 +62,9 @@ class Model(Pytree):
         return self.evidence.aligned(predicted) if self.positive else predicted
 
 
+values_of = jax.jit(Model.values)
+
+
 class Objective(Pytree):
     """½ Σ weights · |residual|² + weight · prior. `train.fit_many` hands it the model, which all folds share."""
 

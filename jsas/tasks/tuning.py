@@ -97,7 +97,7 @@ class Search:
         name = f"trial {len(self.trials) + 1} ({words} {trial.weight:.0e})"
         fit = self._fit(trial, model.evidence.valid[None] - self.held, self.budget(trial.candidate), TOLERANCE, name)
         error, significance = map(float, _judge(fit.params, model, self.held))
-        outcome = {"error": error, "significance": significance, "steps": start.steps + len(fit.losses)}
+        outcome: dict[str, Any] = {"error": error, "significance": significance, "steps": start.steps + len(fit.losses)}
         self.trials.append(dataclasses.replace(trial, params=fit.params, **outcome))
         return self.trials[-1]
 

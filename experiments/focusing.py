@@ -20,15 +20,11 @@ def main() -> None:
             recordings[k] = own.replace(sonar=found.sonar)
             sizes = {name: np.sqrt(np.mean(v**2)) if name == "track" else v for name, v in found.corrections.items()}
             row[f"microphone {k + 1} (SI)"] = ", ".join(f"{name} {value:.2g}" for name, value in sizes.items())
+            row[f"held-out {k + 1} (dB)"] = "{:.1f} to {:.1f}".format(*found.held_out_error)
             print(solve, f"microphone {k + 1}:", *found.doubts, sep="\n  ")
         images = [jsas.tasks.image(own, grid).values for own in recordings]
         judged = {"sharpness": round(float(jsas.tasks.focusing.sharpness(first.echoes, grid, recordings[0].sonar)), 1)}
         judged["coherence between microphones"] = round(jsas.metrics.coherence(*images), 3)
-        if not common.QUICK.value:
-            result = jsas.tasks.deconvolve(
-                recordings[0], grid, reflectivity="directional", response="estimated", weight=0.03, steps=1
-            )
-            judged["held-out (dB)"] = result.settings["held_out_db"]
         rows.append({"solved": solve, **judged, **row})
         shown[f"Solved: {solve}"] = images[0]
     common.table("focusing", rows)

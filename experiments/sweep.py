@@ -49,7 +49,7 @@ def outcome(path: Path) -> dict[str, Any]:
         return {"status": "failed", "error": failure.read_text()} if failure.exists() else {"status": "not run"}
     row = {"status": "done", **io.read_attributes(path).get("settings", {})}
     if TRUTH.value:
-        scene, truth = (io.read_image(source, "scene").values for source in (path, TRUTH.value))
+        scene, truth = (io.read_scene(source).values for source in (path, TRUTH.value))
         if scene.shape == truth.shape:
             row |= {"PSNR": float(metrics.psnr(scene, truth)), "SSIM": float(metrics.ssim(scene, truth))}
     return row

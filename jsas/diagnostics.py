@@ -69,6 +69,12 @@ def examine(recording: Recording) -> Faults:
     return Faults(*parts, _direct_path(recording, rows[~dead]), 0.6 * cell)
 
 
+def _towers(envelopes: np.ndarray, pulse: int) -> bool:
+    """Whether the peak is 12 dB above all later echoes. What a background leaves of a direct path is not."""
+    later = envelopes[:, int(np.median(envelopes.argmax(1))) + 2 * pulse :]
+    return bool(np.median(envelopes.max(1)) > 4 * np.median(later.max(1, initial=0)))
+
+
 def _direct_path(recording: Recording, rows: np.ndarray) -> float | None:
     """How late the loudest arrival is, if every ping has it alike, early in the record, as a direct path would be."""
     rows = rows[:: max(len(rows) // 64, 1)]
@@ -78,6 +84,6 @@ def _direct_path(recording: Recording, rows: np.ndarray) -> float | None:
     expected = geometry.as_samples(sonar, np.linalg.norm(sonar.tx - sonar.rx, axis=1))
     envelopes = abs(np.asarray(waveform.matched_filter(np.asarray(recording.echoes[rows]), sonar.pulse)))
     lateness = envelopes.argmax(1) - expected
-    steady = np.median(abs(lateness - np.median(lateness))) <= 1 and envelopes.max() > 10 * np.median(envelopes)
+    steady = np.median(abs(lateness - np.median(lateness))) <= 1 and _towers(envelopes, len(sonar.pulse))
     early = np.median(expected) >= 0 and np.median(envelopes.argmax(1)) < np.median(expected) + 2 * len(sonar.pulse)
     return float(np.median(lateness)) if steady and early else None

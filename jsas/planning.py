@@ -84,8 +84,10 @@ def grid_for(
             f"{math.prod(pixels):,} pixels is past the limit of {MOST_PIXELS:,}. Lower --pixels, or work in tiles."
         )
     for name, span, count in zip("xyz", spans, pixels, strict=False):
-        if span == 0 and count > 1:
-            raise InputError(f"--{name} has no extent, but {count} pixels. Give FIRST,LAST.")
+        if (span == 0) != (count == 1):
+            raise InputError(
+                f"--{name} spans {span:g} m with {count} pixel(s). FIRST equals LAST for one pixel, and only then."
+            )
     return Grid.from_extent(extents[0], extents[1], pixels, z if len(z) > 1 else z[0])
 
 

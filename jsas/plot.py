@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jsas import waveform
-from jsas.io.files import replacing
+from jsas.io.files import MARK, mark, replacing
 from jsas.recording import Image, Recording
 
 PANEL = 3.2  # inches
@@ -62,6 +62,7 @@ def panels(
 ) -> Figure:
     """Images side by side under their titles. `cut` = ("y", 0.02) adds a plot of each along that line."""
     views = [view for title, image in images.items() for view in _views(title, image)]
+    unit = "m" if any(image.placed for image in images.values()) else "pixels"
     levels, limits, label = (style or Style()).levels([values for _, values, _ in views])
     columns = columns or (3 if len(views) > len(images) else len(views) if len(views) <= 4 else 4)
     rows, spans = -(-len(views) // columns), [np.ptp(_edges(axis)) for axis in views[0][2].values()]
@@ -75,14 +76,16 @@ def panels(
         panel, (across, up) = figure.add_subplot(cells[divmod(k, columns)]), axes
         extent = (*_edges(axes[across]), *_edges(axes[up]))
         drawn.append(panel.imshow(level, "viridis", vmin=limits[0], vmax=limits[1], origin="lower", extent=extent))
-        panel.set(xlabel=f"{across} (m)", ylabel=f"{up} (m)", xlim=sorted(extent[:2]), ylim=sorted(extent[2:]))
+        panel.set(
+            xlabel=f"{across} ({unit})", ylabel=f"{up} ({unit})", xlim=sorted(extent[:2]), ylim=sorted(extent[2:])
+        )
         panel.set_title(title, fontsize=10, parse_math=False)
         panel.locator_params(nbins=5)
-        if lines is not None and cut[0] in axes:
+        if lines is not None and "z" not in axes:
             along, nearest = across if cut[0] == up else up, int(abs(axes[cut[0]] - cut[1]).argmin())
             lines.plot(axes[along], level.take(nearest, int(cut[0] == across)), linewidth=1)
             lines.lines[-1].set_label(" " + title.split("\n")[0])
-            lines.set(xlabel=f"{along} (m), at {cut[0]} = {cut[1]:g} m", ylabel=label.split(" ")[0])
+            lines.set(xlabel=f"{along} ({unit}), at {cut[0]} = {axes[cut[0]][nearest]:.6g}", ylabel=label.split(" ")[0])
             (panel.axhline if cut[0] == up else panel.axvline)(cut[1], color="white", linewidth=0.5, linestyle=":")
     if lines is not None and lines.lines:
         for text in lines.legend(fontsize=8).get_texts():
@@ -118,4 +121,4 @@ def recording(source: Recording, title: str = "") -> Figure:
 def save(figure: Figure, path: str | Path, dpi: int = 150) -> None:
     """Writes a PNG or a PDF, as the path's suffix says, atomically."""
     with replacing(path) as draft:
-        figure.savefig(draft, dpi=dpi)
+        figure.savefig(draft, dpi=dpi, metadata={"Creator": f"{MARK} {mark()[MARK]}"})

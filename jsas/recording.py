@@ -49,3 +49,13 @@ class Image(Pytree):
     grid: Grid
     sonar: Sonar | None = None
     mask: Array | None = None
+
+    @classmethod
+    def bare(cls, values: Array) -> "Image":
+        """An array whose axes only count its pixels."""
+        return cls(values, Grid.from_axes(*(np.arange(n) for n in values.shape[::-1])))
+
+    @property
+    def placed(self) -> bool:
+        """Whether its axes are in metres. Those of a bare array only count its pixels."""
+        return self.sonar is not None or not np.array_equal(self.grid.x, np.arange(len(self.grid.x)))

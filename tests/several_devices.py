@@ -61,7 +61,7 @@ def fits():
     agree(lambda: tasks.deconvolve(recording, grid, "inr", steps=5).scene, -60)
     agree(lambda: tasks.fill(recording, grid, reflectivity="directional", **fixed).echoes[5], -25)
     agree(lambda: tasks.fill(recording, grid, "insas", steps=5, batch=101).echoes[5], -60)
-    agree(lambda: tasks.focus(recording, grid, steps=3).losses, -50)
+    agree(lambda: tasks.focus(recording, grid, ["track"], steps=3).losses, -50)
 
     targets = rigs.noise((5, 3))
     problems = train.stack(

@@ -11,7 +11,7 @@ from jsas import io
 from jsas.cli import options
 from jsas.cli.job import HDF5, Job
 from jsas.errors import InputError
-from jsas.io import arrays, hdf5, schema
+from jsas.io import arrays, schema
 from jsas.recording import Image
 
 
@@ -32,11 +32,15 @@ def run(job: Job) -> None:
     out, path = job.out(*HDF5, *arrays.SUFFIXES, beside=()), Path(job.inputs[0])
     data: Any
     if job.flags.render:
+        job.refuse([*options.READING, *options.LOSS], "with --render")
         field = io.read_field(path)
         if len(job.flags.render) != len(field.grid.shape):
             raise InputError(f"the field in {path} has {len(field.grid.shape)} axes. Give --render as many numbers.")
+        if any(had == 1 for had in field.grid.shape):
+            raise InputError(f"the field in {path} is one pixel wide, so it has no extent to render.")
         data = field.render(job.flags.render)
     elif io.holds_image(path):
+        job.refuse(options.LOSS, f"to {path}, which is an image")
         data = io.read_image(path, **job.given(options.READING))
     else:
         data = job.thinned(job.recording())
@@ -47,8 +51,7 @@ def run(job: Job) -> None:
         named |= {} if data.mask is None else {"mask": data.mask}
     else:
         named |= {"echoes": data.echoes, "measured": data.measured}
-    whole = path.suffix.lower() in HDF5 and not job.flags.render
-    extras, result = hdf5.read_rest(path, set(named)) if whole else ({}, None)
+    extras, result = ({}, None) if job.flags.render else job.rest(named)
     if out.suffix.lower() in HDF5:
         job.save(out, data, result, extras)
     else:

@@ -40,11 +40,7 @@ def _image(job: Job) -> Image:
     """An image has its own grid. A bare array takes its extent from --x and --y."""
     path, extent = job.inputs[0], job.given(options.GRID)
     image = io.read_image(path, **job.given(options.READING))
-    unusable = [*job.given(set(options.LOSS) - {"seed"}), *(extent if image.sonar else {"pixels"} & set(extent))]
-    if unusable:
-        raise InputError(
-            f"--{unusable[0]} does not apply to {path}, which is already an image. Give the recording instead."
-        )
+    job.refuse([*options.LOSS, *(extent if image.placed else ["pixels"])], f"to {path}, which is already an image")
     if image.sonar:
         planning.check_reach(image.sonar, image.grid, path)
     elif job.flags.psf is None:

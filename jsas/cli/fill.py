@@ -47,8 +47,9 @@ def run(job: Job) -> None:
     filled = Recording(echoes, recording.sonar, recording.measured | predicted)
     pictures = {"Measured pings": images.image(recording, grid), f"Filled ({method})": images.image(filled, grid)}
     if (dropped := whole.measured & ~recording.measured).any() and job.flags.drop is None:
-        error = metrics.held_out_error(echoes[dropped], pings.filled(whole, echoes)[dropped])
-        runtime.say(f"error on the {dropped.sum()} pings left out, over the whole record: {error:.1f} dB")
+        window = pings.window(recording.sonar, grid)
+        error = metrics.held_out_error(echoes[dropped, window], pings.filled(whole, echoes)[dropped, window])
+        runtime.say(f"error on the {dropped.sum()} pings left out, where the grid reaches: {error:.1f} dB")
         pictures["All pings"] = images.image(whole, grid)
     scene = None if result.scene is None else Image(result.scene, grid)
     job.save(out, filled, result, {"filled": predicted}, scene)

@@ -65,3 +65,5 @@ def report(settings: dict[str, Any]) -> None:
         )
     if settings.get("reflectivity") == "none":
         runtime.say("No scene predicted the held-out data, so nothing was changed. Check the grid and `jsas info`.")
+    elif settings.get("held_out_db", -np.inf) > -1:
+        runtime.say("caution: this scene explains little of the data.")

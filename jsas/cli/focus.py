@@ -34,20 +34,20 @@ def _in_words(name: str, value: np.ndarray) -> str:
     if name == "track":
         return f"{1e3 * np.sqrt(np.mean(value**2)):.2f} mm RMS, {1e3 * abs(value).max():.2f} mm at most"
     scale, unit = {"sound_speed": (1, "m/s"), "delay": (1e6, "µs")}.get(name, (1e3, "mm"))
-    return f"{value * scale:+.2f} {unit}"
+    return f"{value * scale:+z.2f} {unit}"
 
 
 def run(job: Job) -> None:
     """Runs the command."""
     out, whole = job.out(), job.recording()
     grid = job.grid(whole.sonar, "fit")
-    recording = job.thinned(whole, grid)
+    recording, (rest, _) = job.thinned(whole, grid), job.rest(["echoes", "measured", "losses"])
     bounds = {name: float(size) for name, size in (bound.split(":") for bound in job.flags.bounds or ())}
     with fitting.monitored(job, recording) as monitor:
         found = focusing.focus(recording, grid, job.flags.solve, bounds=bounds, steps=job.flags.steps, monitor=monitor)
     words = {name: _in_words(name, value) for name, value in found.corrections.items()}
-    for name, (before, after) in {"sharpness": found.sharpness, "held-out sharpness": found.held_out_sharpness}.items():
-        words[name] = f"{before:.1f} to {after:.1f}"
+    words["sharpness"] = "{:.1f} to {:.1f}".format(*found.sharpness)
+    words["held-out error"] = "{:.1f} to {:.1f} dB".format(*found.held_out_error)
     runtime.say(
         "\n".join([*(f"{name}: {text}" for name, text in words.items()), *(f"caution: {d}" for d in found.doubts)])
     )
@@ -55,6 +55,7 @@ def run(job: Job) -> None:
     focused = recording.replace(sonar=found.sonar)
     pictures = parallel.to_host({"Before": images.image(recording, grid), "Focused": images.image(focused, grid)})
     focused = focused.replace(echoes=pings.filled(recording, np.zeros(recording.echoes.shape, np.float32)))
-    arrays = {f"corrections/{name}": value for name, value in found.corrections.items()}
-    job.save(out, focused, Result(losses=found.losses, settings={**words, "doubts": found.doubts}), arrays)
+    arrays = {name: value for name, value in rest.items() if not name.startswith("corrections/")}
+    arrays |= {f"corrections/{name}": value for name, value in found.corrections.items()}
+    job.save(out, focused, Result(losses=found.losses, settings={**words, "doubts": "; ".join(found.doubts)}), arrays)
     job.draw(out, pictures)

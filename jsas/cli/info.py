@@ -25,7 +25,8 @@ def _grid(grid: Grid) -> str:
     extents = (
         f"{name} {low:.6g} to {high:.6g}" for name, (low, high) in zip("xyz", grid.world_bounds().T, strict=True)
     )
-    return f"{' × '.join(map(str, grid.shape[::-1]))} pixels of {1e3 * grid.pitch[-1]:.3g} mm; {', '.join(extents)} m"
+    counts = " × ".join(map(str, grid.shape[::-1]))
+    return f"{counts} pixels of {1e3 * max(grid.pitch[-2:]):.4g} mm; {', '.join(extents)} m"
 
 
 def _sonar(sonar: Sonar, grid: Grid) -> dict[str, str]:
@@ -47,7 +48,7 @@ def _sonar(sonar: Sonar, grid: Grid) -> dict[str, str]:
         "record": f"{sonar.samples} samples at {rate / 1e3:g} kHz",
         "sound speed": f"{np.min(sonar.sound_speed):.2f} to {np.max(sonar.sound_speed):.2f} m/s",
         "resolution": ", ".join(
-            f"{1e3 * size:.3g} mm in {name}" for name, size in zip("xyz", resolution, strict=False)
+            f"{1e3 * size:.4g} mm in {name}" for name, size in zip("xyz", resolution, strict=False)
         ),
         "pitch needed": f"{1e3 * resolution.min():.3g} mm or finer; half that draws well",
         "ping spacing": f"{1e3 * spacing:.3g} mm; up to {1e3 * needed:.3g} mm keeps this grid free of aliases"
@@ -61,13 +62,18 @@ def run(job: Job) -> None:
     from jsas import plot
 
     path = Path(job.inputs[0])
-    job.flags["out"].value = job.flags.out or f"{path.resolve().stem}-info.png"
+    job.flags["out"].value = job.flags.out or f"{path.stem or path.resolve().name}-info.png"
     out, faults = job.out(".png", ".pdf"), None
     if io.holds_image(path):
+        job.refuse(options.GRID, f"to {path}, which is already an image")
         image = io.read_image(path, **job.given(options.READING))
-        lines = {"image": f"{image.values.dtype}, peak {abs(image.values).max():.4g}", "grid": _grid(image.grid)}
+        lines = {
+            "image": f"{image.values.dtype}, peak {abs(image.values).max():.4g}",
+            "grid": _grid(image.grid) if image.placed else f"{image.grid.shape}, with no axes",
+        }
         lines |= _sonar(image.sonar, image.grid) if image.sonar else {}
     else:
+        job.refuse(["db", "cut_x", "cut_y"], "to the picture of a recording")
         with warnings.catch_warnings(record=True) as heard:
             warnings.simplefilter("always", InputWarning)
             recording = job.recording()
@@ -88,4 +94,4 @@ def run(job: Job) -> None:
         job.draw(out, {path.name: image})
     else:
         print("\n".join(f"{'problem:':14}{fault}" for fault in faults) or f"{'problems:':14}none found")
-        job.show(out, plot.recording(recording, path.resolve().name))
+        job.show(out, plot.recording(recording, str(path)))

@@ -2,24 +2,23 @@
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import jax
 import numpy as np
 from absl import flags
 
 from jsas import geometry, io, parallel, planning
-from jsas.cli import options, runtime
+from jsas.cli import options, outputs, runtime
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.io import hdf5, schema
 from jsas.recording import Image, Recording
 from jsas.sonar import Sonar
 from jsas.tasks import missing
+from jsas.tasks.result import Result
 
 HDF5 = ".h5", ".hdf5"
 
@@ -40,38 +39,32 @@ class Job:
             name: self.flags[name].value for name in names if name in self.flags and self.flags[name].value is not None
         }
 
-    def out(self, *suffixes: str, beside: Sequence[str] = (".png", ".pdf")) -> Path:
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        """Refuses flags that would otherwise be silently ignored."""
+        if unusable := sorted(set(self.given(names)) - {"seed"}):
+            raise InputError(f"--{unusable[0]} does not apply {reason}. Leave it out.")
+
+    def out(self, *suffixes: str, beside: Sequence[str] = (".png",)) -> Path:
         """The output's path, once it and the files `beside` it are known to be safe to write."""
-        if not self.flags.out or Path(self.flags.out).suffix.lower() not in (suffixes or HDF5):
-            raise InputError(f"--out must name the file to write, ending in {' or '.join(suffixes or HDF5)}.")
-        out = Path(self.flags.out)
-        sources = [Path(p) for p in (*self.inputs, *self.given(["background", "psf", "truth", "start"]).values())]
-        for path in filter(Path.exists, (out, *(out.with_suffix(suffix) for suffix in beside))):
-            folders = [source for source in sources if source.is_dir() and path.suffix.lower() == ".csv"]
-            if (
-                path.is_dir()
-                or any(s.exists() and s.samefile(path) for s in sources)
-                or any(f.samefile(path.parent) for f in folders)
-            ):
-                raise InputError(f"writing {path} would overwrite an input or a folder. Give another --out.")
-        if out.exists() and out.suffix.lower() in HDF5 and h5py.is_hdf5(out):
-            with contextlib.suppress(OSError), h5py.File(out) as file:
-                if "jsas_version" not in file.attrs:
-                    raise InputError(f"{out} holds data that jsas did not write. Give another --out, or remove it.")
-        parent = next(folder for folder in out.absolute().parents if folder.exists())
-        if not (parent.is_dir() and os.access(parent, os.W_OK)):
-            raise InputError(f"{out} cannot be written: {parent} is not a writable folder. Give another --out.")
-        return out
+        if self.given(["cut_x"]):
+            self.refuse(["cut_y"], "together with --cut_x")
+        inputs = [*self.inputs, *self.given(["background", "psf", "truth", "start"]).values()]
+        return outputs.checked(
+            self.flags.out, suffixes or HDF5, [*beside, *[".pdf"] * len(self.given(["pdf"]))], inputs
+        )
 
     def recording(self, path: str | None = None) -> Recording:
         """The input, with its echoes still on disk."""
         return self.files.enter_context(io.open_recording(path or self.inputs[0], **self.given(options.READING)))
 
-    def grid(self, sonar: Sonar, work: str | None = "image") -> Grid:
+    def grid(self, sonar: Sonar, work: str | None = "image", path: str | None = None) -> Grid:
         """The grid from the flags and the recording, checked against the record and, for `work`, the memory."""
-        given, stored = self.given(options.GRID), io.stored_grid(self.inputs[0])
-        grid = stored if stored and not given else planning.grid_for(sonar, **_extent(stored) | given)
-        planning.check_reach(sonar, grid, self.inputs[0])
+        given, stored = self.given(options.GRID), io.stored_grid(path or self.inputs[0])
+        grid = stored if stored and not given else planning.grid_for(sonar, **extent_of(stored, given) | given)
+        planning.check_reach(sonar, grid, path or self.inputs[0])
+        for name, (low, high) in zip(("cut_x", "cut_y"), grid.world_bounds().T, strict=False):
+            if not low <= self.given([name]).get(name, low) <= high:
+                raise InputError(f"--{name} is off the grid. Give a value from {low:g} to {high:g} m.")
         if work:
             check_memory(sonar, grid, work)
         return grid
@@ -116,6 +109,14 @@ class Job:
             write(out, data, *parts, **named, **self.provenance())
             print(f"wrote {out}")
 
+    def rest(self, known: Iterable[str]) -> tuple[dict[str, Any], Result | None]:
+        """What else the input holds, if it is one of our files, for a command that passes it on."""
+        path = Path(self.inputs[0])
+        arrays, result = hdf5.read_rest(path, set(known)) if path.suffix.lower() in HDF5 else ({}, None)
+        if "filled" in arrays:
+            self.refuse(options.LOSS, f"to {path}, whose pings are partly predicted")
+        return arrays, result
+
     def draw(self, out: Path, images: Mapping[str, Image], normalise: bool = False, columns: int | None = None) -> None:
         """Draws the images in a picture beside the output."""
         if jax.process_index() == 0:
@@ -133,11 +134,13 @@ class Job:
             print(f"wrote {out.with_suffix(suffix)}")
 
 
-def _extent(grid: Grid | None) -> dict[str, Any]:
+def extent_of(grid: Grid | None, given: dict[str, Any]) -> dict[str, Any]:
+    """A stored grid as flags. Its pixel counts go with it unless what is `given` changes its size."""
     if grid is None:
         return {}
     x, y, z = grid.world_bounds().T
-    return {"x": x, "y": y, "z": z[: len(grid.shape) - 1]}
+    same = not {"x", "y"} & set(given) and len(grid.shape) == 2 and len(given.get("z", ())) < 2
+    return {"x": x, "y": y, "z": z[: len(grid.shape) - 1], **({"pixels": grid.shape[::-1]} if same else {})}
 
 
 def check_memory(sonar: Sonar | None, grid: Grid, work: str) -> None:

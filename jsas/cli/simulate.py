@@ -7,7 +7,7 @@ from absl import flags
 
 from jsas import geometry, io, planning, scenes, waveform
 from jsas.cli import options
-from jsas.cli.job import Job, check_memory
+from jsas.cli.job import Job, check_memory, extent_of
 from jsas.cli.options import POSITIVE, REAL, number, several
 from jsas.errors import InputError
 from jsas.io import arrays, schema
@@ -19,7 +19,7 @@ from jsas.tasks import synthetic
 def define(values: flags.FlagValues) -> None:
     """Defines the command's flags."""
     own = {
-        "x": (several(REAL, 2), "FIRST,LAST pixel centres, m.", "-0.1,0.1"),
+        "x": (several(REAL, 2), "FIRST,LAST pixel centres, m. Default: the file's own, or -0.1,0.1."),
         "y": (several(REAL, 2), "FIRST,LAST. Default: centred on 0, with square pixels."),
         "z": options.GRID["z"],
         "pixels": (
@@ -50,10 +50,10 @@ def define(values: flags.FlagValues) -> None:
     options.define(values, options.OUT | own | options.HOSTS)
 
 
-def _scene(job: Job) -> np.ndarray:
+def _scene(job: Job) -> Image:
     name, pixels = job.inputs[0], job.flags.pixels
     if name in scenes.NAMES or not (Path(name).suffix or Path(name).exists()):
-        return scenes.make(name, pixels or (101, 101), job.flags.seed)
+        return Image.bare(scenes.make(name, pixels or (101, 101), job.flags.seed))
     if pixels:
         raise InputError(f"--pixels is for built-in scenes. Each pixel of {name} is one scatterer; resize it first.")
     return io.read_scene(name)
@@ -90,13 +90,18 @@ def _sonar(given: flags.FlagValues, middle: np.ndarray) -> Sonar:
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, scene, given = job.out(beside=()), _scene(job), job.flags
-    if scene.ndim == 3 and len(given.z or ()) != 2:
-        raise InputError(f"{job.inputs[0]} is a volume. Give its extent in height with --z=FIRST,LAST.")
-    half = np.ptp(given.x) / 2 * (scene.shape[-2] - 1) / max(scene.shape[-1] - 1, 1)
-    y = given.y or (-half, half)
-    sonar = _sonar(given, np.array([np.mean(given.x), np.mean(y), 0]))
-    grid = planning.grid_for(sonar, given.x, y, given.z or (0.0,), scene.shape[::-1])
+    out, source, given = job.out(beside=()), _scene(job), job.flags
+    scene, extent = source.values, job.given("xyz")
+    extent = extent_of(source.grid if source.placed else None, extent) | extent
+    x, z = extent.get("x", (-0.1, 0.1)), extent.get("z", (0.0,))
+    if len(z) != scene.ndim - 1:
+        raise InputError(
+            f"{job.inputs[0]} is {scene.shape}. --z takes one height for a flat scene, and FIRST,LAST for a volume."
+        )
+    half = np.ptp(x) / 2 * (scene.shape[-2] - 1) / max(scene.shape[-1] - 1, 1)
+    y = extent.get("y", (-half, half))
+    sonar = _sonar(given, np.array([np.mean(x), np.mean(y), 0]))
+    grid = planning.grid_for(sonar, x, y, z, scene.shape[::-1])
     sonar = sonar.replace(samples=given.samples or synthetic.samples_needed(sonar, grid))
     if sonar.samples > schema.MOST_SAMPLES or 8 * sonar.pings * sonar.samples > arrays.LARGEST:
         raise InputError(

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from jsas.errors import InputError
-from jsas.io.files import reading, replacing
+from jsas.io.files import mark, reading, replacing
 
 SUFFIXES = ".npy", ".npz", ".mat"
 LARGEST = 2**33  # bytes, since these files are read whole
@@ -28,6 +28,24 @@ def read(path: Path) -> dict[str, Any]:
                 _check_size(path, sum(member.file_size for member in loaded.zip.infolist()))
                 arrays = dict(loaded)
     return {name.lower().removeprefix("sonar/"): np.asarray(value) for name, value in arrays.items()}
+
+
+def names(path: Path) -> set[str]:
+    """The names that `read` would give."""
+    from scipy import io
+
+    with reading(
+        path, "arrays", ValueError, IndexError, TypeError, zipfile.BadZipFile, io.matlab.MatReadError, zlib.error
+    ):
+        if path.suffix.lower() == ".npy":
+            return {"image"}
+        if path.suffix.lower() == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                return {Path(name).stem.lower() for name in archive.namelist()}
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                return {name.lower() for name in file}
+        return {name.lower() for name, _, _ in io.whosmat(str(path))}
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -55,6 +73,7 @@ def write(path: Path, arrays: dict[str, Any], main: str) -> None:
     """Writes all the arrays to a `.mat` or `.npz`, or the `main` one to a `.npy`, atomically."""
     from scipy import io
 
+    arrays = arrays | mark()
     with replacing(path) as draft, draft.open("wb") as file:
         if path.suffix.lower() == ".npy":
             np.save(file, arrays[main])

@@ -1,11 +1,14 @@
 """Reading that fails in plain words, and writing that is whole or not at all."""
 
 import contextlib
+import importlib.metadata
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from jsas.errors import InputError, JsasError
+
+MARK = "jsas_version"  # in every file that jsas writes, so that it replaces only its own
 
 
 @contextlib.contextmanager
@@ -43,6 +46,11 @@ def replacing(path: str | Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def mark() -> dict[str, str]:
+    """The mark, with its value."""
+    return {MARK: importlib.metadata.version("jsas")}
 
 
 def find(folder: Path, *names: str) -> Path | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import importlib.metadata
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.io import schema
-from jsas.io.files import reading, replacing
+from jsas.io.files import mark, reading, replacing
 from jsas.recording import Image, Recording
 from jsas.sonar import Sonar
 from jsas.tasks.result import FittedField, Result
@@ -28,6 +27,10 @@ ROWS = 2**22  # samples copied at once
 def opened(path: Path) -> Iterator[h5py.File]:
     """The file, to read."""
     with reading(path, "HDF5"):
+        if path.suffix.lower() not in (".h5", ".hdf5") and not h5py.is_hdf5(path):
+            raise InputError(
+                f"{path} is not a kind that jsas reads. Give a turntable folder, or a .h5, .mat, .npz or .npy."
+            )
         file = h5py.File(path, "r")
     with file:
         yield file
@@ -53,7 +56,7 @@ def datasets(file: h5py.File) -> dict[str, Any]:
 @contextlib.contextmanager
 def _writing(path: str | Path, kind: str, sonar: Sonar | None, result: Result | None, attributes: Mapping) -> Iterator:
     with replacing(path) as draft, draft.open("wb+") as stream, h5py.File(stream, "w") as file:
-        file.attrs.update(format=kind, version=VERSION, jsas_version=importlib.metadata.version("jsas"))
+        file.attrs.update(format=kind, version=VERSION, **mark())
         for name, value in {**attributes, **({"settings": result.settings} if result else {})}.items():
             file.attrs[name] = json.dumps(value) if isinstance(value, dict | list) else value
         for name, value in (schema.sonar_arrays(sonar) if sonar else {}).items():
@@ -107,9 +110,7 @@ def read_attributes(path: str | Path) -> dict[str, Any]:
     """What a file says of how it was made: `command`, `flags`, `settings`, `jsas_version`, `devices` and so on."""
     with opened(Path(path)) as file:
         found = {name: value.item() if isinstance(value, np.generic) else value for name, value in file.attrs.items()}
-    return {
-        name: json.loads(v) if name in ("command", "flags", "settings", "inputs") else v for name, v in found.items()
-    }
+    return {name: json.loads(v) if name in ("command", "flags", "settings") else v for name, v in found.items()}
 
 
 def read_rest(path: Path, known: set[str]) -> tuple[dict[str, Any], Result | None]:

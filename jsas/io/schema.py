@@ -78,6 +78,10 @@ def sonar_from(path: Path, arrays: dict[str, Any], samples: int | None, override
     if any(f"beam_{name}" in arrays for name in BEAM[1:]):
         heading = _per_ping(path, arrays, "beam_heading", len(tx), geometry.left_of_track(tx))
         beam = Beam(heading, *(_scalar(path, arrays, f"beam_{name}", 2 * np.pi) for name in BEAM[1:]))
+    elif overrides.heading is not None:
+        raise InputError(
+            f"--heading does not apply to {path}, which has no beam. Give --beam_width or --field_of_view too."
+        )
     return Sonar.create(
         tx,
         rx,
@@ -166,5 +170,12 @@ def image_from(path: Path, arrays: dict[str, Any], overrides: Overrides) -> Imag
     values = np.where(True if mask is None else mask, values, 0).astype(np.result_type(values.dtype, np.float32))
     if not np.isfinite(values).all():
         raise InputError(f"{path}: `image` has NaNs or infinities. Mark those pixels false in `mask`.")
+    unusable = [
+        name
+        for name, value in vars(overrides).items()
+        if value is not None and ("tx" not in arrays or name == "remove_mean")
+    ]
+    if unusable:
+        raise InputError(f"--{unusable[0]} does not apply to {path}, which is an image. Leave it out.")
     sonar = sonar_from(path, arrays, None, overrides) if "tx" in arrays else None
     return Image(values, Grid.from_axes(**axes), sonar, mask)

@@ -64,17 +64,6 @@ def read_recording(path: str | Path, **options: Any) -> Recording:
         return _loaded(Path(path), recording)
 
 
-def holds_image(path: str | Path) -> bool:
-    """Whether a path is an image rather than a recording."""
-    path = Path(path)
-    if path.is_dir():
-        return False
-    if path.suffix.lower() in arrays.SUFFIXES:
-        return "echoes" not in arrays.read(path)
-    with hdf5.opened(path) as file:
-        return hdf5.format_of(path, file) == hdf5.IMAGE
-
-
 def read_image(path: str | Path, name: str = "image", **options: Any) -> Image:
     """An image in our format, or the array called `name` (or else the only matrix) in a `.npy`, `.npz` or `.mat`."""
     path, overrides = Path(path), Overrides(**options)
@@ -88,27 +77,37 @@ def read_image(path: str | Path, name: str = "image", **options: Any) -> Image:
         return schema.image_from(path, {**named, "image": named[choices[0]]}, overrides)
 
 
+def _names(path: Path) -> set[str]:
+    """Of the arrays in a file, none of which is read."""
+    if path.is_dir():
+        return {"echoes"}
+    if path.suffix.lower() in arrays.SUFFIXES:
+        return arrays.names(path)
+    with hdf5.opened(path) as file:
+        return set(file) if hdf5.format_of(path, file) else {"echoes"}
+
+
+def holds_image(path: str | Path) -> bool:
+    """Whether a path is an image rather than a recording."""
+    return "echoes" not in _names(Path(path))
+
+
 def stored_grid(path: str | Path) -> Grid | None:
     """The grid of the scene that a simulated or filled recording carries, if it carries one."""
-    path = Path(path)
-    if path.is_dir() or path.suffix.lower() in arrays.SUFFIXES:
-        return None
-    with hdf5.opened(path) as file:
-        carries = "scene" in file
-    return read_image(path, "scene").grid if carries else None
+    return read_image(path, "scene").grid if {"scene", "x", "y"} <= _names(Path(path)) else None
 
 
-def read_scene(path: str | Path) -> np.ndarray:
-    """Reflectivity [y, x] from an array, or from a picture, whose white is 1 and whose top row is the highest y."""
+def read_scene(path: str | Path) -> Image:
+    """A recording's stored scene, an image, an array, or a picture, whose white is 1 and whose top is the highest y."""
     path = Path(path)
     if path.suffix.lower() not in PICTURES:
-        return read_image(path, "scene").values
+        return read_image(path, "scene")
     from PIL import Image as Pictures
     from PIL import ImageOps
 
     with reading(path, "a picture", Pictures.DecompressionBombError), Pictures.open(path) as file:
         picture = ImageOps.exif_transpose(file)
         if picture.mode[0] in "IF":  # convert("L") would clip these
-            return np.asarray(picture, float)[::-1] / (1 if picture.mode == "F" else 65535)
+            return Image.bare(np.asarray(picture, float)[::-1] / (1 if picture.mode == "F" else 65535))
         grey, alpha = np.moveaxis(np.asarray(picture.convert("RGBA").convert("LA"), float) / 255, -1, 0)
-        return (grey * alpha)[::-1]
+        return Image.bare((grey * alpha)[::-1])

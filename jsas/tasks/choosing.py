@@ -100,14 +100,16 @@ def _behind(best: Trial, by: float) -> Callable[[Trial], bool]:
     return lambda trial: trial.error > best.error + by
 
 
+def explore(job: Job, search: Search, reflectivity: str) -> Trial:
+    """The best weight for a reflectivity's first prior."""
+    prior = PRIORS[reflectivity][0] if job.options.prior == "auto" else job.options.prior
+    firsts = [search.begin(candidate, prior) for candidate in job.candidates(reflectivity)]
+    return search.walk(min(firsts, key=lambda trial: trial.error))
+
+
 def _on_one_grid(job: Job, search: Search) -> Trial:
     """The reflectivity, then the prior and its weight, then the response."""
     options = job.options
-
-    def explore(reflectivity: str) -> Trial:
-        prior = PRIORS[reflectivity][0] if options.prior == "auto" else options.prior
-        firsts = [search.begin(candidate, prior) for candidate in job.candidates(reflectivity)]
-        return search.walk(min(firsts, key=lambda trial: trial.error))
 
     def refine(first: Trial) -> Trial:
         best = first
@@ -117,13 +119,13 @@ def _on_one_grid(job: Job, search: Search) -> Trial:
                 best = _better(best, search.walk(trial, _behind(best, 0.1)))
         return best
 
-    best = refine(explore("positive" if options.reflectivity == "auto" else options.reflectivity))
+    best = refine(explore(job, search, "positive" if options.reflectivity == "auto" else options.reflectivity))
     if options.reflectivity == "auto":
-        speckled = explore("complex")
+        speckled = explore(job, search, "complex")
         # Direction is the costliest to try, and cannot help where giving up positivity has cost this much.
         possible = job.evidence.sonar and np.prod(job.evidence.grid.shape) <= planning.MOST_DIRECTIONAL
         if possible and options.prior in ("auto", "sparse") and not _behind(best, 1.5)(speckled):
-            best = _better(best, explore("directional"))
+            best = _better(best, explore(job, search, "directional"))
         best = _better(best, speckled if _behind(best, 0.3)(speckled) else refine(speckled))
     if job.responses and options.response == "auto":
         other = "flat" if best.candidate.settings["response"] == "estimated" else "estimated"

@@ -15,10 +15,11 @@ from jsas.grid import Grid
 from jsas.pytree import Array, Pytree
 from jsas.recording import Recording
 from jsas.sonar import Sonar
-from jsas.tasks import pings
+from jsas.tasks import evidence, physical, pings
 
 UNKNOWNS = "sound_speed", "delay", "radius", "height", "centre", "track"
 HARMONICS = 12  # the highest in a track's correction
+WORTHWHILE = 0.2  # dB of held-out error
 RIDGE = 1e-4  # keeps still whatever the data do not decide
 
 
@@ -145,16 +146,17 @@ class Focused:
     """The outcome of `focus`.
 
     Attributes:
-      sonar: corrected; as it was, if the corrections did not sharpen the held-out pings.
+      sonar: corrected; as it was, if no correction predicted held-out pings better.
       corrections: in m/s, s and m. `track` is the outward shift of each ping.
-      sharpness, held_out_sharpness: before and after.
+      sharpness: before and after.
+      held_out_error: before and after, dB, of a scene fitted to the other pings.
       doubts: what not to trust, in words.
     """
 
     sonar: Sonar
     corrections: dict[str, Any]
     sharpness: tuple[float, float]
-    held_out_sharpness: tuple[float, float]
+    held_out_error: tuple[float, float]
     doubts: list[str]
     losses: Array
 
@@ -168,56 +170,82 @@ def focus(
     steps: int | None = None,
     monitor: train.Monitor | None = None,
 ) -> Focused:
-    """Solves for some of `UNKNOWNS`, on the low band and then on the whole, with every sixth ping held out.
+    """Solves for some of `UNKNOWNS`, by sharpness on the low band and then on the whole.
+
+    Sharpness alone misleads: a wrong range gathers any arc into a point. So a correction is kept only if a scene
+    fitted with it predicts held-out pings better.
 
     The default `bounds` are 3% for sound speed, and in wavelengths, 3 for delay and height, 2 for radius, 1 for
     centre and a quarter for each harmonic of the track.
     """
-    if not solve or not {*solve, *(bounds or ())} <= set(UNKNOWNS) or min((bounds or {}).values(), default=1) <= 0:
-        raise InputError(f"--solve takes any of {', '.join(UNKNOWNS)}, and --bounds gives them as NAME:SIZE, above 0.")
-    rows, full = pings.measured_rows(recording), _corrections(recording.sonar, grid, solve, bounds or {})
+    bounds = bounds or {}
+    if not solve or not set(bounds) <= set(solve) <= set(UNKNOWNS) or min(bounds.values(), default=1) <= 0:
+        raise InputError(f"--solve takes any of {', '.join(UNKNOWNS)}; --bounds takes those solved for, as NAME:SIZE.")
+    rows, full = pings.measured_rows(recording), _corrections(recording.sonar, grid, solve, bounds)
     if len(rows) < 12:
         raise InputError(f"only {len(rows)} pings are measured. Focusing needs at least 12.")
+    loaded = pings.load(recording)
+    rows = np.pad(rows, (0, loaded.sonar.pings - len(rows)), "edge")
+    # On coarse pixels, sharpness would reward moving peaks onto them.
+    fine = grid.subdivided(evidence.refinement(loaded.sonar, grid, 0.5))
+    own = full.replace(outward=full.outward[rows], basis=full.basis[rows])
+    whole = Objective(loaded.echoes / (abs(loaded.echoes).max() + 1e-30), fine, loaded.sonar, own)
+    zero = {name: np.zeros(full.basis.shape[1:] if name == "track" else (), np.float32) for name in solve}
+    fits = [train.Fit(zero, np.zeros(0)), *_sharpen(whole, zero, steps, monitor)]
 
-    def objective(own: np.ndarray) -> Objective:
-        loaded = pings.load(recording, own)
-        own = np.pad(own, (0, loaded.sonar.pings - len(own)), "edge")
-        corrections = full.replace(outward=full.outward[own], basis=full.basis[own])
-        return Objective(loaded.echoes / (abs(loaded.echoes).max() + 1e-30), grid, loaded.sonar, corrections)
-
-    whole, held = objective(np.delete(rows, np.s_[3::6])), objective(rows[3::6])
-    low = whole.replace(sonar=_low_band(whole.sonar))
-    params = zero = {name: np.zeros(full.basis.shape[1:] if name == "track" else (), np.float32) for name in solve}
-    # A range error of several wavelengths is out of a gradient's reach, so one unknown of that kind is scanned first.
-    if first := next((name for name in UNKNOWNS[:4] if name in solve), None):
-        scan = np.arctanh(np.linspace(-0.9, 0.9, 37)) * full.bounds[first] / full.units[first]
-        params = min(
-            ({**zero, first: np.array(value, np.float32)} for value in scan), key=lambda p: float(_value(low, p, 0))
+    options = [{name: np.asarray(v, float) for name, v in full.physical(fit.params).items()} for fit in fits]
+    errors = [
+        physical.held_out_error(
+            recording.replace(sonar=full.apply(recording.sonar, values)), grid, monitor, f"check {k} "
         )
-    for name, stage in {"low band": low, "whole band": whole}.items():
-        fit = train.fit(
-            stage, params, optimizers.lbfgs(), steps or 100, tolerance=0 if steps else 1e-4, monitor=monitor, name=name
-        )
-        params = parallel.to_host(fit.params)
-
-    values = {name: np.asarray(value, float) for name, value in full.physical(params).items()}
-
-    def judged(part: Objective) -> tuple[float, float]:
-        before, after = (
-            float(sharpness(part.echoes, grid, s)) for s in (part.sonar, part.corrections.apply(part.sonar, values))
-        )
-        return before, after
-
-    image = parallel.to_host(imaging.backproject(whole.echoes, grid, whole.corrections.apply(whole.sonar, values)))
-    doubts, scores = _doubts(recording.sonar, grid, full, zero, image), (judged(whole), judged(held))
+        for k, values in enumerate(options)
+    ]
+    best = int(np.argmin(errors)) if min(errors) < errors[0] - WORTHWHILE else 0
+    values, sonar = options[best], own.apply(whole.sonar, options[best])
+    doubts = _doubts(
+        recording.sonar, fine, full, zero, parallel.to_host(imaging.backproject(whole.echoes, fine, sonar))
+    )
     doubts += [
         f"{k} is at its bound: check the logged value" for k, v in values.items() if abs(v).max() > 0.9 * full.bounds[k]
     ]
-    if not scores[1][1] > 1.02 * scores[1][0]:
-        doubts.append("the corrections did not sharpen the held-out pings, so the sonar is left as it was")
-        values = {name: 0 * value for name, value in values.items()}
+    if not best:
+        doubts.append(
+            f"the sharpest correction gave a held-out error of {min(errors[1:]):.1f} dB, so the sonar is left as it was"
+        )
     reported = {name: full.basis @ value if name == "track" else float(value) for name, value in values.items()}
-    return Focused(full.apply(recording.sonar, values), reported, *scores, doubts, fit.losses)
+    before, after = (float(sharpness(whole.echoes, fine, s)) for s in (whole.sonar, sonar))
+    return Focused(
+        full.apply(recording.sonar, values),
+        reported,
+        (before, after),
+        (errors[0], errors[best]),
+        doubts,
+        fits[best or -1].losses,
+    )
+
+
+def _sharpen(
+    whole: Objective, zero: dict[str, Array], steps: int | None, monitor: train.Monitor | None
+) -> list[train.Fit]:
+    """The peak of sharpness nearest to the logged sonar, and the highest within the bounds if that is another."""
+    low, starts, limits = whole.replace(sonar=_low_band(whole.sonar)), [zero], whole.corrections
+    # A range error of several wavelengths is out of a gradient's reach, so one unknown of that kind is scanned.
+    if first := next((name for name in UNKNOWNS[:4] if name in zero), None):
+        scan = np.arctanh(np.linspace(-0.9, 0.9, 37)) * limits.bounds[first] / limits.units[first]
+        starts.append(
+            min(({**zero, first: np.array(v, np.float32)} for v in scan), key=lambda p: float(_value(low, p, 0)))
+        )
+    fits: list[train.Fit] = []
+    for number, params in enumerate(starts):
+        for name, stage in {f"low band {number}": low, f"whole band {number}": whole}.items():
+            tolerance = 0 if steps else 1e-4
+            fit = train.fit(
+                stage, params, optimizers.lbfgs(), steps or 100, tolerance=tolerance, monitor=monitor, name=name
+            )
+            params = parallel.to_host(fit.params)
+        if all(max(abs(params[k] - other.params[k]).max() for k in params) > 0.5 for other in fits):
+            fits.append(train.Fit(params, fit.losses))
+    return fits
 
 
 _value = jax.jit(Objective.__call__)

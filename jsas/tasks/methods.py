@@ -45,6 +45,12 @@ FILLERS = {
 def _check(methods: dict[str, set[str]], method: str, choices: dict[str, Any]) -> None:
     if method not in methods:
         raise InputError(f"there is no method '{method}'. Choose from {', '.join(methods)}.")
+    if (
+        "kappa" in choices
+        and choices.get("field", "mlp" if method == "inr" else "") != "mlp"
+        and "kappa" in methods[method]
+    ):
+        raise InputError("--kappa applies only to --field=mlp. Give that too, or leave it out.")
     if unknown := sorted(set(choices) - methods[method]):
         takes = ", ".join(sorted(methods[method])) or "nothing"
         raise InputError(f"--{unknown[0]} does not apply to --method={method}, which takes {takes}.")
@@ -77,6 +83,8 @@ def deconvolve(
     operator = choices.pop("operator", "exact" if method == "physical" and psf is None else "psf")
     if source.sonar is None and (psf is None or operator == "exact"):
         raise InputError("this image does not carry its sonar, so there is no exact operator. Give its PSF with --psf.")
+    if psf is not None and operator == "exact":
+        raise InputError("--psf does not apply with --operator=exact. Leave one out.")
     if isinstance(source, Recording):
         if grid is None:
             raise InputError("a recording is deconvolved on a grid. Give one, such as jsas.planning.grid_for(sonar).")

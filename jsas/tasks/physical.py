@@ -122,3 +122,10 @@ def fill(recording: Recording, grid: Grid, monitor: train.Monitor | None = None,
     """
     result, echoes = _from_echoes(recording, grid, 1.0, Options(**choices), monitor)
     return dataclasses.replace(result, echoes=pings.filled(recording, echoes))
+
+
+def held_out_error(recording: Recording, grid: Grid, monitor: train.Monitor | None = None, label: str = "") -> float:
+    """How well a scene that looks the same from all round predicts held-out pings, dB. A wrong sonar does worse."""
+    data, responses = evidence.from_echoes(recording, grid)
+    job, search = Job(data, responses, None, (0.0,), 1.0, Options()), Search(data.folds(0), None, monitor, label)
+    return min(choosing.explore(job, search, reflectivity).error for reflectivity in ("positive", "complex"))

@@ -63,11 +63,13 @@ class Search:
     Attributes:
       held: [folds, ...], 1 where each fold holds data out.
       weight: the prior's weight, if it is given rather than searched for.
+      label: starts each trial's name, where a job has several searches.
     """
 
     held: np.ndarray
     weight: float | None
     monitor: train.Monitor | None
+    label: str = ""
     trials: list[Trial] = dataclasses.field(default_factory=list)
 
     def budget(self, candidate: Candidate) -> int:
@@ -94,7 +96,7 @@ class Search:
         """Fits again from where a trial ended, with some of its settings changed."""
         trial = dataclasses.replace(start, **changes)
         model, words = trial.candidate.model, f"{trial.candidate.settings['reflectivity']}, {trial.prior}"
-        name = f"trial {len(self.trials) + 1} ({words} {trial.weight:.0e})"
+        name = f"{self.label}trial {len(self.trials) + 1} ({words} {trial.weight:.0e})"
         fit = self._fit(trial, model.evidence.valid[None] - self.held, self.budget(trial.candidate), TOLERANCE, name)
         error, significance = map(float, _judge(fit.params, model, self.held))
         outcome: dict[str, Any] = {"error": error, "significance": significance, "steps": start.steps + len(fit.losses)}

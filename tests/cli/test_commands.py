@@ -67,6 +67,22 @@ def test_deconvolve_compare_export_and_run_again(scan, capsys):
     np.testing.assert_array_equal(io.read_image("sharp.h5").values, first)
 
 
+def test_each_file_is_scored_against_the_same_truth_whatever_else_is_compared(scan):
+    run("image scan.h5 --out=das.h5")
+    for _ in range(2):  # jsas replaces its own files
+        run("convert scan.h5 --out=scan.mat")
+        run("compare das.h5 scan.h5 --truth=scan.mat --out=c.pdf")
+    image, recording = csv.DictReader(Path("c.csv").read_text().splitlines())
+    truth = jsas.metrics.psnr(io.read_image("das.h5").values, rigs.blocks())
+    assert (image["against"], float(image["PSNR (dB)"])) == ("scene", pytest.approx(float(truth)))
+    assert recording["against"] == "image" and float(recording["PSNR (dB)"]) > 100
+
+
+def test_a_scene_keeps_its_own_axes(scan):
+    run("simulate scan.h5 --pings=12 --out=again.h5")
+    np.testing.assert_allclose(io.stored_grid("again.h5").world_bounds(), rigs.GRID.world_bounds())
+
+
 def test_converting_a_result_keeps_all_of_it(here):
     run(f"convert {rigs.ROOT}/data/can_deconvolved.h5 --out=copy.h5")
     names = {}
@@ -107,8 +123,10 @@ def test_a_corrupt_ping_can_be_dropped(scan):
 
 
 def test_focus_reports_in_physical_units(here, capsys):
-    io.write_recording("scan.h5", rigs.recorded(20, np.eye(1, 1024, 300).reshape(32, 32)))
-    main.run(["focus", "scan.h5", "--sound_speed=346", "--out=a.h5", *rigs.FLAGS])
+    point = np.eye(1, 1024, 300).reshape(32, 32)
+    io.write_recording("scan.h5", rigs.recorded(20, point), scene=jsas.Image(point, rigs.GRID))
+    run("focus scan.h5 --sound_speed=346 --out=a.h5")
+    assert io.stored_grid("a.h5").shape == (32, 32)
     assert "m/s" in capsys.readouterr().out
     assert io.read_recording("a.h5").sonar.sound_speed == pytest.approx(343, abs=0.3)
 
@@ -141,6 +159,16 @@ def test_a_checkpoint_from_other_flags_or_data_is_refused(scan):
         ("image scan.h5", "--out must"),
         ("image scan.h5 --out=link.h5", "overwrite an input"),
         ("image scan.h5 --out=theirs.h5", "jsas did not write"),
+        ("image scan.h5 --out=photo.h5", "photo.png is in the way"),
+        ("compare scan.h5 --out=notes.png", "notes.md is in the way"),
+        ("convert scan.h5 --out=raw.npz", "raw.npz is in the way"),
+        ("image notes.md --out=a.h5", "not a kind that jsas reads"),
+        ("image scan.h5 --heading=45 --out=a.h5", "no beam"),
+        ("image scan.h5 --cut_y=5 --out=a.h5", "off the grid"),
+        ("image scan.h5 --pixels=1,24 --out=a.h5", "FIRST equals LAST"),
+        ("deconvolve scan.h5 --kappa=3 --out=a.h5", "only to --field=mlp"),
+        ("focus scan.h5 --solve=delay --bounds=track:1 --out=a.h5", "those solved for"),
+        ("simulate points --z=0,1 --out=a.h5", "flat scene"),
         ("image scan.h5 --out=scan.h5/a.h5", "not a writable folder"),
         ("image scan.h5 --x=50,51 --out=a.h5", "outside the record"),
         ("image scan.h5 --x=1,0 --out=a.h5", "FIRST the lower"),
@@ -161,6 +189,9 @@ def test_a_checkpoint_from_other_flags_or_data_is_refused(scan):
 def test_refusals_leave_everything_as_it_was(scan, line, words):
     os.link("scan.h5", "link.h5")
     h5py.File("theirs.h5", "w").close()
+    np.savez("raw.npz", echoes=np.ones(3))
+    for name in ("photo.png", "notes.md"):
+        Path(name).write_text("mine")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     with pytest.raises(jsas.InputError, match=words):
         run(line)

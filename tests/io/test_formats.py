@@ -134,7 +134,7 @@ def test_overrides_apply_or_are_refused(tmp_path):
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_a_pictures_top_row_is_the_highest_y_at_any_depth(tmp_path, dtype):
     Pictures.fromarray((np.array([[1, 0.2], [0, 0]]) * np.iinfo(dtype).max).astype(dtype)).save(tmp_path / "a.png")
-    np.testing.assert_allclose(io.read_scene(tmp_path / "a.png"), [[0, 0], [1, 0.2]], atol=1e-4)
+    np.testing.assert_allclose(io.read_scene(tmp_path / "a.png").values, [[0, 0], [1, 0.2]], atol=1e-4)
 
 
 def test_a_full_disk_leaves_the_previous_file_whole(tmp_path, monkeypatch):

@@ -180,6 +180,8 @@ def test_the_real_cut_out_agrees_between_its_microphones(data):
         for c in (1, 2)
     ]
     assert jsas.metrics.coherence(*images) > 0.9
+    for options in ({}, {"background": f"{scene}_background"}):
+        assert diagnostics.examine(read_recording(scene, **options)).messages() == []
     rows, columns = np.nonzero(images[1] > 0.4 * images[1].max())
     assert (2e-3 * np.ptp(columns), 2e-3 * np.ptp(rows)) == pytest.approx((0.085, 0.21), abs=0.015)
 

@@ -35,4 +35,11 @@ def test_a_sonar_that_is_right_is_left_alone():
     recording = rigs.recorded(20, POINTS)
     found = tasks.focus(recording, GRID)
     np.testing.assert_array_equal(found.sonar.tx, recording.sonar.tx)
-    assert "left as it was" in found.doubts[-1]
+    assert "left as it was" in found.doubts[-1] and found.held_out_error[0] < -15
+
+
+def test_a_ring_is_not_gathered_into_a_point():
+    ring = 1.0 * (abs(np.hypot(*np.mgrid[-15.5:16, -15.5:16]) - 7) < 0.6)
+    recording = rigs.recorded(20, ring)
+    found = tasks.focus(recording, GRID)
+    assert abs(found.corrections["sound_speed"]) < 0.3

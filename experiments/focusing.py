@@ -6,27 +6,33 @@ from absl import flags
 
 import jsas
 
-SOLVE = flags.DEFINE_multi_string("solve", ["sound_speed,track", "delay,height"], "Each set of unknowns to try.")
+SOLVE = flags.DEFINE_list("solve", "sound_speed,track", "The unknowns.")
+ERRORS = flags.DEFINE_list("errors", "0,3.5", "Errors to put into the logged sound speed first, m/s.")
 
 
 def main() -> None:
     """Focuses each microphone on its own, so that their agreement is not something that was fitted."""
     (first, grid), (second, _) = common.real(1), common.real(2)
-    rows, shown = [], {}
-    for solve in ["nothing", *common.size(SOLVE.value, SOLVE.value[:1])]:
-        row, recordings = {"solved": solve}, [first, second]
-        for k, own in enumerate(recordings if solve != "nothing" else ()):
-            found = jsas.tasks.focus(own, grid, solve.split(","), steps=common.size(None, 2))
-            recordings[k] = own.replace(sonar=found.sonar)
-            sizes = {name: np.sqrt(np.mean(v**2)) if name == "track" else v for name, v in found.corrections.items()}
-            row[f"microphone {k + 1} (SI)"] = ", ".join(f"{name} {value:.2g}" for name, value in sizes.items())
-            row[f"held-out {k + 1} (dB)"] = "{:.1f} to {:.1f}".format(*found.held_out_error)
-            print(solve, f"microphone {k + 1}:", *found.doubts, sep="\n  ")
-        images = [jsas.tasks.image(own, grid).values for own in recordings]
-        judged = {"sharpness": round(float(jsas.tasks.focusing.sharpness(first.echoes, grid, recordings[0].sonar)), 1)}
-        judged["coherence between microphones"] = round(jsas.metrics.coherence(*images), 3)
-        rows.append({"solved": solve, **judged, **row})
-        shown[f"Solved: {solve}"] = images[0]
+    rows, shown, logged = [], {}, jsas.tasks.image(first, grid).values
+    for error in map(float, common.size(ERRORS.value, [3.5])):
+        wrong = [r.replace(sonar=r.sonar.replace(sound_speed=r.sonar.sound_speed + error)) for r in (first, second)]
+        found = [jsas.tasks.focus(own, grid, SOLVE.value, steps=common.size(None, 2)) for own in wrong]
+        print(*(doubt for own in found for doubt in own.doubts), sep="\n")
+        focused = [own.replace(sonar=result.sonar) for own, result in zip(wrong, found, strict=True)]
+        for k, (stage, recordings) in enumerate({"before": wrong, "after": focused}.items()):
+            images = [jsas.tasks.image(own, grid).values for own in recordings]
+            speeds = [np.mean(own.sonar.sound_speed - first.sonar.sound_speed) for own in recordings]
+            rows.append(
+                {
+                    "error put in (m/s)": error,
+                    "focusing": stage,
+                    "speed less logged (m/s)": ", ".join(f"{speed:z.2f}" for speed in speeds),
+                    "held-out (dB)": ", ".join(f"{own.held_out_error[k]:.1f}" for own in found),
+                    "coherence of microphones": round(jsas.metrics.coherence(*images), 3),
+                    "coherence with logged": round(jsas.metrics.coherence(images[0], logged), 3),
+                }
+            )
+            shown[f"{error:+g} m/s, {stage}"] = images[0]
     common.table("focusing", rows)
     common.pictures("focusing", grid, shown)
 

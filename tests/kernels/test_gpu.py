@@ -29,10 +29,7 @@ def test_the_kernels_match_xla(kind, pixels):
 def test_the_operators_lower_to_triton(kind):
     grid, sonar = rigs.rig(kind)
     both = jax.jit(lambda scene, grid, sonar: jsas.backproject(jsas.simulate(scene, grid, sonar), grid, sonar))
-    try:
+    h100 = jax.sharding.AbstractDevice("NVIDIA H100", None, "cuda")
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=h100)):
         text = both.trace(np.ones(grid.shape), grid, sonar).lower(lowering_platforms=("cuda",)).as_text()
-    except (RuntimeError, ImportError) as error:
-        if jax.__version_info__ < (0, 11) or jax.default_backend() == "gpu":
-            raise
-        pytest.skip(f"this JAX compiles Triton while lowering, which needs its CUDA plug-in: {error}")
-    assert "triton" in text
+    assert text.count("triton") >= 2

@@ -46,7 +46,7 @@ def steady(function: Callable[[], Any]) -> float:
 @contextlib.contextmanager
 def watching(process: psutil.Process) -> Iterator[list[float]]:
     """Samples a process's resident memory, in MB."""
-    samples, done = [0.0], threading.Event()
+    samples, done = [process.memory_info().rss / 1e6], threading.Event()
 
     def watch() -> None:
         with contextlib.suppress(psutil.Error):

@@ -11,7 +11,7 @@ import numpy as np
 
 from jsas import parallel, waveform
 from jsas.grid import Grid, Points
-from jsas.kernels import fourier, model, primitive, table, xla
+from jsas.kernels import blocks, fourier, model, primitive, table, xla
 from jsas.pytree import Array, offset_between
 from jsas.sonar import Sonar
 
@@ -63,7 +63,10 @@ def _backproject(echoes: Array, where: Grid | Points, sonar: Sonar, tuned: bool)
     plan = _plan(sonar, shape, tuned)
 
     def image(echoes: Array, pings: Array, points: Array, spectrum: Array) -> Array:
-        return primitive.gather(_compress(echoes, spectrum, plan), pings, points, plan)
+        def block(echoes: Array, pings: Array) -> Array:
+            return primitive.gather(_compress(echoes, spectrum, plan), pings, points, plan)
+
+        return blocks.summed(block, primitive.alike(echoes, pings, points, spectrum)[0], pings, _most(pings, plan))
 
     return parallel.sum_rows(image, echoes, _pings(sonar), points, _filter(sonar)).reshape(shape)
 
@@ -75,11 +78,19 @@ def _simulate(scene: Array, where: Grid | Points, sonar: Sonar, tuned: bool) -> 
     plan, samples = _plan(sonar, shape, tuned), sonar.samples
 
     def echoes(pings: Array, values: Array, points: Array, spectrum: Array) -> Array:
-        traces, spectrum = primitive.alike(primitive.scatter(values.conj(), pings, points, plan), spectrum)
-        like = jnp.zeros_like(traces, shape=(len(pings), samples))
-        return jax.linear_transpose(lambda e: _compress(e, spectrum, plan), like)(traces)[0].conj()
+        def block(pings: Array) -> Array:
+            traces, gain = primitive.alike(primitive.scatter(values.conj(), pings, points, plan), spectrum)
+            like = jnp.zeros_like(traces, shape=(len(pings), samples))
+            return jax.linear_transpose(lambda e: _compress(e, gain, plan), like)(traces)[0].conj()
+
+        return blocks.mapped(block, pings, _most(pings, plan))
 
     return parallel.map_rows(echoes, _pings(sonar), scene.ravel().astype(jnp.complex64), points, _filter(sonar))
+
+
+def _most(pings: Array, plan: primitive.Plan) -> int:
+    """Pings in a block: all, unless their traces pass 32 MB, when blocks of 8 MB stay in a CPU's cache."""
+    return len(pings) if len(pings) * plan.length <= 2**22 else 2**20 // plan.length
 
 
 def _located(where: Where) -> Grid | Points:

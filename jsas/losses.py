@@ -39,12 +39,12 @@ def variance_change(rows: Array) -> Array:
     return jnp.mean((jnp.diff(variance, axis=-1) ** 2).sum(-1))
 
 
-def _pooled(values: Array, axes: range, mode: str = "edge") -> Array:
-    """Smoothed by (1, 2, 1) / 4 along the axes."""
+def _pooled(values: Array, axes: range, share: Array, mode: str = "edge") -> Array:
+    """Mixed with a `share` of each of its two neighbours, along each of the axes."""
     for axis in axes:
         padded = jnp.pad(values, [(1, 1) if k == axis else (0, 0) for k in range(values.ndim)], mode)
         before, _, after = (padded[(slice(None),) * axis + (slice(k, k + values.shape[axis]),)] for k in range(3))
-        values = values / 2 + (before + after) / 4
+        values = values + share * (before + after - 2 * values)
     return values
 
 
@@ -52,13 +52,15 @@ class Prior(Pytree):
     """A family of penalties, Σ_pixels variation · φ(|∇x|) + sparsity · φ(|x|), for scenes with values near 1.
 
     φ(t) = knee · log(1 + (√(t² + softness²) - softness) / knee) is quadratic below `softness`, linear above it, and
-    flattens above `knee`, where it stops shrinking what is plainly there.
+    flattens above `knee`, where it stops shrinking what is plainly there. A complex scene speckles, so there |x|²
+    takes a share `pooling` from each neighbour, which keeps an outline from breaking into dots.
     """
 
     variation: Array = 0.0
     sparsity: Array = 0.0
     softness: Array = 0.005
     knee: Array = 1e3
+    pooling: Array = 0.25
 
     def _sum(self, energy: Array) -> Array:
         return self.knee * jnp.log1p((jnp.sqrt(energy + self.softness**2) - self.softness) / self.knee).sum()
@@ -70,14 +72,13 @@ class Prior(Pytree):
             last = [(0, int(k == axis)) for k in range(scene.ndim)]
             inside = 1.0 if mask is None else jnp.diff(mask.astype(float), axis=axis) == 0
             steps += jnp.pad(power(jnp.diff(scene, axis=axis)) * inside, last)
-        # A complex scene speckles; pooling its neighbours' energy keeps an outline from breaking into dots.
-        energy = _pooled(power(scene), range(scene.ndim)) if jnp.iscomplexobj(scene) else power(scene)
+        energy = _pooled(power(scene), range(scene.ndim), self.pooling) if jnp.iscomplexobj(scene) else power(scene)
         return self.variation * self._sum(steps) + self.sparsity * self._sum(energy)
 
     def of_looks(self, harmonics: Array, looks: Array) -> Array:
         """Sparsity for a directional scene: half on where it scatters at all, half on where it does from each look."""
-        anywhere = _pooled(power(harmonics).sum(0), range(harmonics.ndim - 1))
-        by_look = _pooled(_pooled(power(looks), range(1), "wrap"), range(1, looks.ndim))
+        anywhere = _pooled(power(harmonics).sum(0), range(harmonics.ndim - 1), self.pooling)
+        by_look = _pooled(_pooled(power(looks), range(1), 0.25, "wrap"), range(1, looks.ndim), self.pooling)
         return (self._sum(anywhere) + self._sum(by_look) / len(looks)) / 2
 
 
@@ -87,6 +88,8 @@ PRIORS = {
     "smooth": Prior(variation=1.0, softness=0.3),
     "gradient": Prior(variation=30.0, softness=10.0),
     "sparse": Prior(sparsity=1.0, softness=0.02, knee=0.7),
+    "outline": Prior(sparsity=1.0, softness=0.02, knee=1.5, pooling=0.21),
     "none": Prior(),
 }
-"""Total variation; the same, sparing large steps; Huber smoothness; a quadratic gradient penalty; sparsity."""
+"""Total variation; the same, sparing large steps; Huber smoothness; a quadratic gradient penalty; sparsity; and a
+gentler sparsity, which keeps a line whole."""

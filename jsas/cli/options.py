@@ -127,8 +127,8 @@ METHOD = {
     ),
     "field": (choice(("pixels", "grid", "mlp")), "pixels (physical's default), grid, or mlp (inr's default)."),
     "prior": (
-        choice(("auto", "tv", "edges", "smooth", "gradient", "sparse", "none")),
-        "For physical: tv, edges, smooth, gradient, sparse or none.",
+        choice(("auto", "tv", "edges", "smooth", "gradient", "sparse", "outline", "none")),
+        "For physical: tv, edges, smooth, gradient, sparse, outline or none.",
     ),
     "weight": (number(float, 0), "The prior's weight, or Wiener's noise ratio. Default: chosen from the data."),
     "response": (choice(("auto", "flat", "estimated")), "For physical: the transducers' response, flat or estimated."),

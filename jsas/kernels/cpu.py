@@ -121,6 +121,6 @@ def scatter(values: Array, pings: Array, points: Array, variant: model.Variant, 
 
 
 def pullback(traces: Array, values: Array, pings: Array, points: Array, variant: model.Variant) -> Sequence[Array]:
-    """`xla.pullback`, over a leading batch axis, with neither beam nor spreading."""
+    """`xla.pullback`, over a leading batch axis."""
     results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in (pings, points)]
     return jax.ffi.ffi_call(_target(_pullback, variant), results)(traces, values, pings, points)

@@ -11,7 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from jsas.kernels import model, simd
-from jsas.kernels.model import RATE, RX, TX, WAVENUMBER
+from jsas.kernels.model import AXIS, RATE, RX, RX_LOBE, TX, TX_LOBE, WAVENUMBER
 from jsas.kernels.table import GUARD, PHASES, TAPS, WIDTH, table_length
 
 RUN = 480  # points in a pass; at 512, the rows of the workspace would contend for the same cache sets
@@ -207,17 +207,53 @@ def scatter(values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, vari
             entries[4 * (GUARD - 1 + PHASES * first) : 4 * (GUARD + PHASES * last)] = 0
 
 
+@_inner
+def _pull_lobe(
+    ping: tuple,
+    sensor: int,
+    narrowness: float,
+    column: int,
+    x: Floats,
+    y: Floats,
+    term: Floats,
+    move_x: Floats,
+    move_y: Floats,
+    row: Floats,
+) -> None:
+    """Adds the gradient through one transducer's lobe, of which each point's `term` is a multiple."""
+    at_x, at_y = (ping[TX], ping[TX + 1]) if sensor == TX else (ping[RX], ping[RX + 1])
+    by_x = by_y = by_axis_x = by_axis_y = by_narrowness = model.ZERO
+    for i in range(len(x)):
+        dx, dy = x[i] - at_x, y[i] - at_y
+        inverse = model.ONE / np.sqrt(dx * dx + dy * dy + model.TINY)
+        dx, dy = dx * inverse, dy * inverse
+        cosine = dx * ping[AXIS] + dy * ping[AXIS + 1]
+        by_root = np.float32(4) * term[i] / np.maximum(model.ONE - narrowness * (model.ONE - cosine), np.float32(1e-3))
+        by_cosine = by_root * narrowness
+        gx, gy = by_cosine * inverse * (ping[AXIS] - cosine * dx), by_cosine * inverse * (ping[AXIS + 1] - cosine * dy)
+        move_x[i] += gx
+        move_y[i] += gy
+        by_x, by_y, by_narrowness = by_x - gx, by_y - gy, by_narrowness - by_root * (model.ONE - cosine)
+        by_axis_x, by_axis_y = by_axis_x + by_cosine * dx, by_axis_y + by_cosine * dy
+    for k, total in (
+        (sensor, by_x),
+        (sensor + 1, by_y),
+        (AXIS, by_axis_x),
+        (AXIS + 1, by_axis_y),
+        (column, by_narrowness),
+    ):
+        row[k] += total
+
+
 @_outer
 def pullback(
     traces: Floats, values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, variant: Variant, moves: tuple
 ) -> np.ndarray:
-    """Returns the gradient of Re Σ values · gather(traces) for the pings, and adds that for the points to `moves`.
-
-    Only the delay and the carrier's phase are differentiated: it is not for use with a beam or with spreading.
-    """
+    """Returns the gradient of Re Σ values · gather(traces) for the pings, and adds the points' to `moves`."""
     length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
     index, share, outward, back, real, imaginary = work
-    tables, pairs, pull = _zeros(GROUP * 2 * length), _zeros(4 * RUN), _zeros(RUN)
+    tables, pairs, pull, term = _zeros(GROUP * 2 * length), _zeros(4 * RUN), _zeros(RUN), _zeros(RUN)
+    weighted, spreading = variant[0] or variant[1] or variant[2], np.float32(variant[2])
     gradient = np.zeros(pings.shape)
     for group in range(0, len(pings), GROUP):
         members = _upsample(traces, pings, group, sphere, tables, length)
@@ -234,9 +270,10 @@ def pullback(
                 for i in range(stop - start):
                     re, im, slope_re, slope_im = _read(pairs, i, share[i])
                     a, b, by_cycles, path = source[2 * i], source[2 * i + 1], model.ZERO, outward[i] + back[i]
-                    if variant[0]:
+                    if weighted:
                         a, b = a * real[i] - b * imaginary[i], a * imaginary[i] + b * real[i]
-                        by_cycles = -TURN * (a * im + b * re)
+                        by_cycles = -TURN * (a * im + b * re) * np.float32(variant[0])
+                    term[i] = a * re - b * im
                     by_position = a * slope_re - b * slope_im
                     pull[i] = by_position * ping[RATE] + by_cycles * ping[WAVENUMBER]
                     by_offset -= by_position
@@ -244,8 +281,9 @@ def pullback(
                     by_wavenumber += by_cycles * path
                 tx_x = tx_y = tx_z = rx_x = rx_y = rx_z = model.ZERO
                 for i in range(stop - start):
-                    both = pull[i] / (outward[i] * back[i])
+                    both, loss = model.ONE / (outward[i] * back[i]), spreading * term[i]
                     u, v = both * back[i], both * outward[i]
+                    u, v = u * (pull[i] - loss * u), v * (pull[i] - loss * v)
                     ux, uy, uz = u * (xs[i] - ping[TX]), u * (ys[i] - ping[TX + 1]), u * (zs[i] - ping[TX + 2])
                     vx, vy, vz = v * (xs[i] - ping[RX]), v * (ys[i] - ping[RX + 1]), v * (zs[i] - ping[RX + 2])
                     move_x[i] += ux + vx
@@ -261,4 +299,7 @@ def pullback(
                     )
                 for column, total in enumerate((tx_x, tx_y, tx_z, rx_x, rx_y, rx_z, by_rate, by_offset, by_wavenumber)):
                     row[column] += total
+                if variant[1]:
+                    _pull_lobe(ping, TX, ping[TX_LOBE], TX_LOBE, xs, ys, term, move_x, move_y, row)
+                    _pull_lobe(ping, RX, ping[RX_LOBE], RX_LOBE, xs, ys, term, move_x, move_y, row)
     return gradient

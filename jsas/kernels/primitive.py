@@ -78,8 +78,6 @@ def _pullback(*operands: Array, plan: Plan) -> list[Array]:
 
 
 def _pullback_on_cpu(*operands: Any, plan: Plan) -> Sequence[Array]:
-    if plan.variant.beam or plan.variant.spreading:
-        return _pullback(*operands, plan=plan)
     return partial(cpu.pullback, variant=plan.variant)(*operands)
 
 

@@ -1,12 +1,13 @@
 """The portable back end: the reference for the others, the source of their derivatives, and what a TPU runs."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jsas.kernels import model, table
+from jsas.kernels import blocks, model, table
 from jsas.pytree import Array
 
 BLOCK = 2**22  # pixel-pings in flight at once
@@ -21,15 +22,9 @@ def _weights(ping: Array, points: Array, variant: model.Variant, length: int) ->
     return index, position - index.astype(position.dtype), lax.complex(*jnp.broadcast_arrays(real, imaginary))
 
 
-def _in_blocks(rows: Array, points: int, mode: str) -> Array:
-    """Splits rows of pings into [blocks, pings in a block, ...], padding the last block."""
-    size = max(min(BLOCK // points, 32, len(rows)), 1)
-    return jnp.pad(rows, ((0, -len(rows) % size), (0, 0)), mode).reshape(-1, size, rows.shape[1])
-
-
-def _summed(block: Callable[[Array, Array], Array], terms: Array, pings: Array, points: int) -> Array:
-    blocks = _in_blocks(terms, points, "constant"), _in_blocks(pings, points, "edge")
-    return lax.scan(lambda total, rows: (total + block(*rows), None), jnp.zeros_like(terms, shape=(points,)), blocks)[0]
+def _most(points: Array) -> int:
+    """Pings in a block."""
+    return min(BLOCK // points.shape[1], 32)
 
 
 def _gather_block(traces: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
@@ -46,19 +41,17 @@ def _gather_block(traces: Array, pings: Array, points: Array, variant: model.Var
 
 def gather(traces: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
     """values[n] = Σ_p gain(p, n) · traces[p](position(p, n)), for traces [p, m] and points [3, n]."""
-    block = jax.checkpoint(lambda traces, pings: _gather_block(traces, pings, points, variant))
-    return _summed(block, traces, pings, points.shape[1])
+    return blocks.summed(partial(_gather_block, points=points, variant=variant), traces, pings, _most(points))
 
 
 def scatter(values: Array, pings: Array, points: Array, variant: model.Variant, length: int) -> Array:
     """The transpose of `gather`: traces [p, length]."""
 
-    @jax.checkpoint
     def block(rows: Array) -> Array:
         like = jnp.zeros_like(values, shape=(len(rows), length))
         return jax.linear_transpose(lambda traces: _gather_block(traces, rows, points, variant), like)(values)[0]
 
-    return lax.map(block, _in_blocks(pings, len(values), "edge")).reshape(-1, length)[: len(pings)]
+    return blocks.mapped(block, pings, _most(points))
 
 
 def pullback(traces: Array, values: Array, pings: Array, points: Array, variant: model.Variant) -> tuple[Array, Array]:
@@ -69,12 +62,11 @@ def pullback(traces: Array, values: Array, pings: Array, points: Array, variant:
 def energy(weights: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
     """Σ_p weights[p] · |gain(p, n)|², for each point."""
 
-    @jax.checkpoint
     def block(weights: Array, pings: Array) -> Array:
         gain = jax.vmap(lambda ping: _weights(ping, points, variant._replace(basebanded=False), 2)[2].real)(pings)
         return (weights * gain**2).sum(0)
 
-    return _summed(block, weights[:, None], pings, points.shape[1])
+    return blocks.summed(block, weights[:, None], pings, _most(points))
 
 
 def each(function: Callable[..., Array], *batches: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jsas import planning
 from jsas.errors import InputError
-from jsas.tasks import evidence, models, spectra
+from jsas.tasks import evidence, models, spectra, tuning
 from jsas.tasks.evidence import Evidence
 from jsas.tasks.tuning import Search, Trial
 
@@ -54,7 +54,7 @@ class Job:
     responses: dict[str, np.ndarray]
     mask: np.ndarray | None
     phases: tuple[float, ...]
-    share: float  # of the resolution: the pitch wanted for positive reflectivity
+    for_picture: bool  # rather than for predicting pings
     options: Options
 
     def parts(self, reflectivity: str) -> tuple[int, ...]:
@@ -62,7 +62,7 @@ class Job:
         grid, sonar = self.evidence.grid, self.evidence.sonar
         if sonar is None or self.options.oversample:
             return tuple((self.options.oversample or 1) if sonar and n > 1 else 1 for n in grid.shape)
-        return evidence.refinement(sonar, grid, self.share if reflectivity == "positive" else 1.0)
+        return evidence.refinement(sonar, grid, 0.5 if reflectivity == "positive" and self.for_picture else 1.0)
 
     def responding(self, candidate: models.Candidate, response: str) -> models.Candidate:
         """The candidate, heard through one of the responses."""
@@ -103,6 +103,8 @@ def _behind(best: Trial, by: float) -> Callable[[Trial], bool]:
 def explore(job: Job, search: Search, reflectivity: str) -> Trial:
     """The best weight for a reflectivity's first prior."""
     prior = PRIORS[reflectivity][0] if job.options.prior == "auto" else job.options.prior
+    if reflectivity == "directional" and job.for_picture and job.options.prior == "auto":
+        prior = "outline"  # it predicts about as well as `sparse`, which breaks an edge into dots
     firsts = [search.begin(candidate, prior) for candidate in job.candidates(reflectivity)]
     return search.walk(min(firsts, key=lambda trial: trial.error))
 
@@ -124,7 +126,7 @@ def _on_one_grid(job: Job, search: Search) -> Trial:
         speckled = explore(job, search, "complex")
         # Direction is the costliest to try, and cannot help where giving up positivity has cost this much.
         possible = job.evidence.sonar and np.prod(job.evidence.grid.shape) <= planning.MOST_DIRECTIONAL
-        if possible and options.prior in ("auto", "sparse") and not _behind(best, 1.5)(speckled):
+        if possible and options.prior in ("auto", *tuning.SPARSE) and not _behind(best, 1.5)(speckled):
             best = _better(best, explore(job, search, "directional"))
         best = _better(best, speckled if _behind(best, 0.3)(speckled) else refine(speckled))
     if job.responses and options.response == "auto":

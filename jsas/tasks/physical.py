@@ -14,7 +14,7 @@ from jsas.recording import Image, Recording
 from jsas.tasks import choosing, directional, evidence, images, models, pings, spectra
 from jsas.tasks.choosing import Job, Options
 from jsas.tasks.result import FittedField, Result
-from jsas.tasks.tuning import Search
+from jsas.tasks.tuning import SPARSE, Search
 
 
 def _pooled(values: np.ndarray, parts: tuple[int, ...]) -> np.ndarray:
@@ -29,12 +29,8 @@ def _pooled(values: np.ndarray, parts: tuple[int, ...]) -> np.ndarray:
 def _solve(job: Job, monitor: train.Monitor | None) -> tuple[Result, models.Model | None, Array]:
     """The result, and the model and values behind it; no model if nothing predicts the held-out data."""
     options = job.options
-    if options.reflectivity == "directional" and (
-        job.evidence.sonar is None or options.prior not in ("auto", "sparse")
-    ):
-        raise InputError(
-            "directional reflectivity needs the exact operator, not a PSF, and takes only the sparse prior."
-        )
+    if options.reflectivity == "directional" and (job.evidence.sonar is None or options.prior not in ("auto", *SPARSE)):
+        raise InputError("directional reflectivity needs the exact operator, not a PSF, and a sparse or outline prior.")
     search = Search(job.evidence.folds(options.seed), options.weight, monitor)
     job, best, margin = choosing.choose(job, search)
     settings = {**best.candidate.settings, "prior": best.prior, "weight": float(f"{best.weight:.3g}")}
@@ -64,11 +60,11 @@ def _solve(job: Job, monitor: train.Monitor | None) -> tuple[Result, models.Mode
 
 
 def _from_echoes(
-    recording: Recording, grid: Grid, share: float, options: Options, monitor: train.Monitor | None
+    recording: Recording, grid: Grid, for_picture: bool, options: Options, monitor: train.Monitor | None
 ) -> tuple[Result, Array]:
     """The result, and the echoes that it predicts for every ping: silence, if it explains nothing."""
     data, responses = evidence.from_echoes(recording, grid)
-    result, model, values = _solve(Job(data, responses, None, (0.0,), share, options), monitor)
+    result, model, values = _solve(Job(data, responses, None, (0.0,), for_picture, options), monitor)
     if model is None:
         return result, np.zeros(recording.echoes.shape, np.complex64)
     sonar, fine = spectra.shaped(recording.sonar, responses[result.settings["response"]]), model.evidence.grid
@@ -96,7 +92,7 @@ def deconvolve(
     options = Options(**choices)
     if isinstance(source, Recording):
         assert grid is not None
-        result, echoes = _from_echoes(source, grid, 0.5, options, monitor)
+        result, echoes = _from_echoes(source, grid, True, options, monitor)
         heard = pings.of_kind(echoes, source.echoes)
         predicted = imaging.delay_and_sum(heard, grid, source.sonar, np.asarray(source.measured))
         scene = images.image(source, grid).values if result.scene is None else result.scene
@@ -104,7 +100,7 @@ def deconvolve(
 
     source = source.replace(values=parallel.to_host(source.values))
     data = evidence.from_image(source, psf)
-    result, model, values = _solve(Job(data, {}, source.mask, evidence.phases(source), 0.5, options), monitor)
+    result, model, values = _solve(Job(data, {}, source.mask, evidence.phases(source), True, options), monitor)
     if model is None:
         return dataclasses.replace(
             result, scene=np.where(data.mask, source.values, 0), predicted=np.zeros(data.mask.shape)
@@ -120,12 +116,12 @@ def fill(recording: Recording, grid: Grid, monitor: train.Monitor | None = None,
 
     If no scene predicts held-out pings, the missing ones are left silent. `choices` are the fields of `Options`.
     """
-    result, echoes = _from_echoes(recording, grid, 1.0, Options(**choices), monitor)
+    result, echoes = _from_echoes(recording, grid, False, Options(**choices), monitor)
     return dataclasses.replace(result, echoes=pings.filled(recording, echoes))
 
 
 def held_out_error(recording: Recording, grid: Grid, monitor: train.Monitor | None = None, label: str = "") -> float:
     """How well a scene that looks the same from all round predicts held-out pings, dB. A wrong sonar does worse."""
     data, responses = evidence.from_echoes(recording, grid)
-    job, search = Job(data, responses, None, (0.0,), 1.0, Options()), Search(data.folds(0), None, monitor, label)
+    job, search = Job(data, responses, None, (0.0,), False, Options()), Search(data.folds(0), None, monitor, label)
     return min(choosing.explore(job, search, reflectivity).error for reflectivity in ("positive", "complex"))

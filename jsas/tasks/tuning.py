@@ -19,6 +19,7 @@ RATIO = 10**0.5  # between neighbouring weights
 WEIGHTS = 1e-6, 1.0  # the range of the search; at 1 the prior empties the scene
 WORTHWHILE = 0.01  # dB
 SPARSER = 0.1  # dB that a sparse scene must gain by a lower weight, which lets clutter in
+SPARSE = "sparse", "outline"
 TOLERANCE = 1e-3
 
 
@@ -106,7 +107,7 @@ class Search:
     def begin(self, candidate: Candidate, prior: str) -> Trial:
         """The first trial of a model, from an empty scene."""
         params = jax.tree.map(lambda x: np.stack([x] * len(self.held)), candidate.params)
-        weight = self.weight if self.weight is not None else 0.1 if prior == "sparse" else 0.01
+        weight = self.weight if self.weight is not None else 0.1 if prior in SPARSE else 0.01
         return self.attempt(Trial(candidate, prior, 0.0 if prior == "none" else weight, params, 0.0, 0.0, 0))
 
     def walk(self, best: Trial, hopeless: Callable[[Trial], bool] = lambda _: False) -> Trial:
@@ -118,7 +119,7 @@ class Search:
                 if not fixed and not WEIGHTS[0] <= best.weight * ratio * 1.001 <= WEIGHTS[1]:
                     break
                 trial = self.attempt(best, weight=best.weight * ratio)
-                if trial.error > best.error - (SPARSER if best.prior == "sparse" and ratio < 1 else WORTHWHILE):
+                if trial.error > best.error - (SPARSER if best.prior in SPARSE and ratio < 1 else WORTHWHILE):
                     break
                 best = trial
                 if hopeless(best):

@@ -55,6 +55,30 @@ def test_geometry_gradients_match_finite_differences_of_the_oracle(kind, transpo
         assert np.sum(gradient * step).real == pytest.approx((up - down) / 2, rel=0.05), name
 
 
+def test_the_tuned_gradient_through_beam_and_spreading_is_xlas():
+    grid, sonar = rigs.rig("weighted")
+    echoes = oracle.simulate(rigs.noise(grid.shape), grid, sonar)
+
+    def energy(grid, sonar, tuned):
+        return jsas.losses.power(jsas.backproject(echoes, grid, sonar, tuned=tuned)).sum()
+
+    (where, own), (there, theirs) = (
+        jax.jit(jax.grad(energy, (0, 1)), static_argnums=2)(grid, sonar, t) for t in (True, False)
+    )
+    for a, b in zip(
+        *(jax.tree.leaves((g.x, g.y, s.tx, s.rx, s.beam)) for g, s in ((where, own), (there, theirs))), strict=True
+    ):
+        np.testing.assert_allclose(a, b, atol=3e-3 * abs(b).max())
+
+
+def test_a_long_recording_is_worked_in_blocks_to_the_same_result():
+    grid, sonar = rigs.rig()
+    long, scene, echoes = sonar.select(np.arange(11 * 1013) % 11), rigs.noise(grid.shape), rigs.noise((11, 150))
+    assert oracle.error_db(jsas.simulate(scene, grid, long)[-11:], jsas.simulate(scene, grid, sonar)) < -90
+    image = jsas.backproject(np.tile(echoes, (1013, 1)), grid, long)
+    assert oracle.error_db(image / 1013, jsas.backproject(echoes, grid, sonar)) < -80
+
+
 def test_forward_reverse_and_second_derivatives_in_geometry_agree_across_back_ends():
     grid, sonar = rigs.rig()
     echoes = rigs.noise((11, 150))

@@ -38,8 +38,8 @@ def seconds(function: Callable[[], Any]) -> float:
 
 
 def steady(function: Callable[[], Any]) -> float:
-    """The median of several runs, after one that is not counted."""
-    repeats = int(np.clip(0.3 / seconds(function), 3, 25))
+    """The median of several runs, after two that are not counted."""
+    repeats = int(np.clip(0.5 / min(seconds(function), seconds(function)), 3, 50))
     return float(np.median([seconds(function) for _ in range(common.size(repeats, 1))]))
 
 
@@ -162,8 +162,8 @@ def _write_formats(folder: Path, pings: int) -> dict[str, Path]:
     }
     texts = {f"table/Flight-{k + 1:06d}.csv": flight for k in range(pings)} | {
         "table/SysParams.csv": "".join(f"{k},{v}\n" for k, v in (rig | {"Fs": 1e5, "Group Delay": 0}).items()),
-        "table/Coordinates.csv": "Flight #,Angle,Temp\n"
-        + "".join(f"{k + 1},{360 * k / pings},20.0\n" for k in range(pings)),
+        "table/Coordinates.csv": "Flight #,Angle,Height,Temp\n"
+        + "".join(f"{k + 1},{360 * k / pings},0,20.0\n" for k in range(pings)),
         "table/Waveforms.csv": "".join(f"{value:.3f}\n" for value in sonar.pulse),
         "acquistionParams.csv": "".join(f"row,{v}\n" for v in (1e5, 0, 0, 0, 0, 0, 0, 30e3, 10e3, 1e-3, 1, 0, 0.1)),
         "sensorCoordinates.csv": "speaker,0.0,0.0,1.0\nmic1,0.1,0.0,1.0\n",

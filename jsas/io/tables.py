@@ -1,6 +1,8 @@
 """Delimited text as people save it: commas, tabs or semicolons, decimal commas, titles and blank rows."""
 
+import contextlib
 import csv
+import math
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -57,7 +59,10 @@ def _delimiter(path: Path, text: str) -> str:
 
 def read_rows(path: Path) -> list[Row]:
     """The lines that are not blank."""
-    text = _text(path)
+    return _rows(path, _text(path))
+
+
+def _rows(path: Path, text: str) -> list[Row]:
     reader, rows = csv.reader(text.splitlines(), delimiter=_delimiter(path, text), skipinitialspace=True), []
     with reading(path, "CSV", csv.Error):
         for cells in reader:
@@ -74,8 +79,8 @@ def number(path: Path, row: Row, column: int, name: str = "") -> float:
     try:
         value = float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:
-        value = np.nan
-    if not np.isfinite(value):
+        value = math.nan
+    if not math.isfinite(value):
         raise InputError(
             f"{path}, line {row.line}: {name or f'column {column + 1}'} is '{cell}', not a number. Correct it."
         )
@@ -92,16 +97,15 @@ def is_numeric(row: Row) -> bool:
 
 def read_numbers(path: Path) -> tuple[list[str], np.ndarray]:
     """The keys of the header, if there is one, and the numbers [rows, columns] below it."""
-    rows = read_rows(path)
+    text = _text(path)
+    if "." in text:  # a clean file, of which a folder has thousands, needs none of the care below
+        with contextlib.suppress(ValueError):
+            if np.isfinite(values := np.loadtxt(text.splitlines(), delimiter=",", ndmin=2, comments=None)).all():
+                return [], values
+    rows = _rows(path, text)
     first = next((k for k, row in enumerate(rows) if is_numeric(row)), None)
     if first is None:
         raise InputError(f"{path} holds no numbers. Restore it, or remove it.")
     header, rows = [key(cell) for cell in rows[first - 1].cells] if first else [], rows[first:]
-    try:
-        values = np.array([row.cells for row in rows], float)
-        if np.isfinite(values).all():
-            return header, values
-    except ValueError:
-        pass
     columns = max(len(row.cells) for row in rows)
     return header, np.array([[number(path, row, k) for k in range(columns)] for row in rows])

@@ -16,6 +16,7 @@ from jsas.io.overrides import Overrides, air_speed
 
 _FLIGHT = re.compile(r"flight[-_ ]?(\d+)\.csv", re.IGNORECASE)
 _COLUMNS = {"flight": "Flight #", "angle": "Angle", "height": "Height", "temp": "Temp", "waveform": "Waveform"}
+_UNITS = {"angle": ("degrees", "deg"), "height": ("mm",), "temp": ("celsius", "c", "degc")}
 _ALIASES = {"temperature": "temp", "flightno": "flight", "flightnumber": "flight"}
 
 
@@ -32,6 +33,8 @@ class _Parameters:
         self.path = _required(folder, "SysParams.csv")
         self.rows: dict[str, list[tables.Row]] = {}
         for row in tables.read_rows(self.path):
+            if len(row.cells) == 2 and tables.is_numeric(tables.Row(0, row.cells[:1])):  # the value comes first
+                row.cells.reverse()
             self.rows.setdefault(tables.key(row.cells[0]).replace("centre", "center"), []).append(row)
 
     def get(self, name: str, remedy: str = "Add the row") -> float:
@@ -68,10 +71,16 @@ class _Log:
         path = _required(folder, "Coordinates.csv")
         rows = tables.read_rows(path)
         keys = [[_ALIASES.get(key, key) for key in map(tables.key, row.cells)] for row in rows[:50]]
-        start = next((k for k, names in enumerate(keys) if {"flight", "angle"} <= set(names)), None)
+        start = next((k for k, names in enumerate(keys) if {"flight", "angle", "height"} <= set(names)), None)
         if start is None:
-            raise InputError(f"{path} has no header with `Flight #` and `Angle`. Add: {','.join(_COLUMNS.values())}")
+            raise InputError(
+                f"{path} has no header with `Flight #`, `Angle` and `Height`. Add: {','.join(_COLUMNS.values())}"
+            )
         header, body = keys[start], [row for row in rows[start + 1 :] if row.cells != rows[start].cells]
+        for name, label in zip(header, rows[start].cells, strict=True):
+            unit = re.search(r"[(\[](.*)[)\]]", label)
+            if unit and name in _UNITS and tables.key(unit[1]) not in ("", *_UNITS[name]):
+                raise InputError(f"{path}: `{label}` must be in {_UNITS[name][0]}. Convert that column.")
         if not body:
             raise InputError(f"{path} lists no flights. Restore it.")
         if wide := next((row for row in body if len(row.cells) > len(header)), None):

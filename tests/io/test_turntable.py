@@ -87,9 +87,7 @@ def test_files_as_people_save_them(folder, clean, how):
 
 def test_order_case_and_stray_files_do_not_matter_and_nothing_is_written(folder, clean):
     edit(folder, rows_reversed, "[CS]*.csv")
-    edit(
-        folder, lambda text: "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines()), "Coordinates.csv"
-    )
+    edit(folder, lambda text: "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines()), "[CS]*.csv")
     (folder / "SysParams.csv").rename(folder / "sysparams.CSV")
     (folder / "Flight-000002.csv").rename(folder / "flight-2.csv")
     for name in ("Flight-000003 - Copy.csv", "._Flight-000004.csv", "Thumbs.db"):
@@ -154,6 +152,8 @@ def test_the_second_dialect_builds_its_pulse_from_the_parameters(folder, clean):
         ("Coordinates.csv", lambda text: text.replace("\n2.000", "\n1.000"), "flight 1 twice"),
         ("Coordinates.csv", lambda text: text.replace("Angle", "Turn"), "`Angle`"),
         ("Coordinates.csv", lambda text: text.replace(",20.000,0", ",68.000,0"), "not air in °C"),
+        ("Coordinates.csv", lambda text: text.replace("Height", "Height (m)"), "must be in mm"),
+        ("Coordinates.csv", lambda text: text.replace("Height", "Heigth"), "`Height`"),
         ("SysParams.csv", lambda text: text.replace("Fs,", "Rate,"), "no row `Fs`.*--sample_rate"),
         ("SysParams.csv", lambda text: text.replace(".", ","), "decimal point"),
         ("SysParams.csv", lambda text: "\0".join(text), "UTF-8"),

@@ -191,7 +191,14 @@ def focus(
     own = full.replace(outward=full.outward[rows], basis=full.basis[rows])
     whole = Objective(loaded.echoes / (abs(loaded.echoes).max() + 1e-30), fine, loaded.sonar, own)
     zero = {name: np.zeros(full.basis.shape[1:] if name == "track" else (), np.float32) for name in solve}
-    fits = [train.Fit(zero, np.zeros(0)), *_sharpen(whole, zero, steps, monitor)]
+    fits = _sharpen(whole, zero, steps, monitor)
+    # From the least change to the most, since a complex scene can hide an error of range that every ping shares.
+    sway = (
+        [fits[0]._replace(params=zero | {"track": fits[0].params["track"]})]
+        if "track" in solve and len(solve) > 1
+        else []
+    )
+    fits = [fits[0]._replace(params=zero), *sway, *fits]
 
     options = [{name: np.asarray(v, float) for name, v in full.physical(fit.params).items()} for fit in fits]
     errors = [
@@ -200,7 +207,7 @@ def focus(
         )
         for k, values in enumerate(options)
     ]
-    best = int(np.argmin(errors)) if min(errors) < errors[0] - WORTHWHILE else 0
+    best = next(k for k, error in enumerate(errors) if error <= min(errors) + WORTHWHILE)
     values, sonar = options[best], own.apply(whole.sonar, options[best])
     doubts = _doubts(
         recording.sonar, fine, full, zero, parallel.to_host(imaging.backproject(whole.echoes, fine, sonar))
@@ -208,10 +215,10 @@ def focus(
     doubts += [
         f"{k} is at its bound: check the logged value" for k, v in values.items() if abs(v).max() > 0.9 * full.bounds[k]
     ]
-    if not best:
-        doubts.append(
-            f"the sharpest correction gave a held-out error of {min(errors[1:]):.1f} dB, so the sonar is left as it was"
-        )
+    if best <= len(sway):
+        left = "the sonar is" if not best else "all but the track is"
+        verdict = "cannot judge" if min(errors[1 + len(sway) :]) < errors[best] + WORTHWHILE else "reject"
+        doubts.append(f"held-out pings {verdict} the sharpest correction, so {left} left as it was")
     reported = {name: full.basis @ value if name == "track" else float(value) for name, value in values.items()}
     before, after = (float(sharpness(whole.echoes, fine, s)) for s in (whole.sonar, sonar))
     return Focused(
@@ -220,7 +227,7 @@ def focus(
         (before, after),
         (errors[0], errors[best]),
         doubts,
-        fits[best or -1].losses,
+        fits[best].losses,
     )
 
 

@@ -116,6 +116,8 @@ def _on_one_grid(job: Job, search: Search) -> Trial:
     def refine(first: Trial) -> Trial:
         best = first
         for prior in PRIORS[first.candidate.settings["reflectivity"]][1:] if options.prior == "auto" else ():
+            if prior == "smooth" and not job.for_picture:  # it dims the glints that the missing pings would have seen
+                continue
             trial = search.attempt(first, prior=prior)
             if not _behind(best, 0.3)(trial):
                 best = _better(best, search.walk(trial, _behind(best, 0.1)))
@@ -128,7 +130,10 @@ def _on_one_grid(job: Job, search: Search) -> Trial:
         possible = job.evidence.sonar and np.prod(job.evidence.grid.shape) <= planning.MOST_DIRECTIONAL
         if possible and options.prior in ("auto", *tuning.SPARSE) and not _behind(best, 1.5)(speckled):
             best = _better(best, explore(job, search, "directional"))
-        best = _better(best, speckled if _behind(best, 0.3)(speckled) else refine(speckled))
+        speckled = speckled if _behind(best, 0.3)(speckled) else refine(speckled)
+        # Where pings are dense, speckle can mimic a glinting edge as well as direction can, but draws it in dots.
+        outlined = job.for_picture and best.candidate.settings["reflectivity"] == "directional"
+        best = best if outlined and speckled.error > best.error - 0.3 else _better(best, speckled)
     if job.responses and options.response == "auto":
         other = "flat" if best.candidate.settings["response"] == "estimated" else "estimated"
         trial = search.attempt(best, candidate=job.responding(best.candidate, other))

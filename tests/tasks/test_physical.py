@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import jsas
 from jsas import metrics, tasks
@@ -87,7 +88,8 @@ def test_glints_are_found_to_be_directional():
     result = tasks.deconvolve(jsas.Recording.create(echoes.real + 0.02 * rigs.noise((60, 256)).real, sonar), GRID)
     assert result.settings["reflectivity"] == "directional"
     assert abs(result.harmonics[:, 8, 9]).argmax() == directional.ORDER + 2
-    assert all(result.scene[place] > 0.3 * result.scene.max() for place in glints)
+    for y, x in glints:  # a fast-turning glint is spread over its neighbours, but peaks in its place
+        assert result.scene[y - 3 : y + 4, x - 3 : x + 4].argmax() == 24 and result.scene[y, x] > 0.2
     np.testing.assert_allclose(np.linalg.norm(result.harmonics, axis=0), result.scene, atol=1e-3)
     np.testing.assert_allclose(result.field.render().values, result.scene, atol=1e-3)
 
@@ -112,3 +114,11 @@ def test_a_basebanded_volume_from_several_heights():
     recording = synthetic.record(scene, grid, sonar, 30)
     result = tasks.deconvolve(recording, grid, prior="sparse", oversample=1, **POSITIVE)
     assert oracle.error_db(result.scene, scene) < -10
+
+
+def test_the_real_cut_out_is_one_thin_unbroken_outline(data):
+    scene, grid = data / "airsas/cutout_20k", jsas.Grid.from_extent((-0.06, 0.06), (-0.13, 0.11), (81, 161))
+    result = tasks.deconvolve(jsas.io.read_recording(scene, background=f"{scene}_background"), grid)
+    lit = result.scene > 0.15 * result.scene.max()
+    sizes = np.bincount(ndimage.label(lit, np.ones((3, 3)))[0].ravel())[1:]
+    assert result.settings["reflectivity"] == "directional" and sizes.max() > 0.8 * lit.sum() and lit.mean() < 0.2

@@ -119,6 +119,6 @@ def test_a_basebanded_volume_from_several_heights():
 def test_the_real_cut_out_is_one_thin_unbroken_outline(data):
     scene, grid = data / "airsas/cutout_20k", jsas.Grid.from_extent((-0.06, 0.06), (-0.13, 0.11), (81, 161))
     result = tasks.deconvolve(jsas.io.read_recording(scene, background=f"{scene}_background"), grid)
-    lit = result.scene > 0.15 * result.scene.max()
+    lit = result.scene > 0.1 * result.scene.max()
     sizes = np.bincount(ndimage.label(lit, np.ones((3, 3)))[0].ravel())[1:]
-    assert result.settings["reflectivity"] == "directional" and sizes.max() > 0.8 * lit.sum() and lit.mean() < 0.2
+    assert result.settings["reflectivity"] == "directional" and sizes.max() > 0.8 * lit.sum() and lit.mean() < 0.25

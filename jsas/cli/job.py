@@ -96,7 +96,6 @@ class Job:
         return {
             "command": ["jsas", self.name, *self.inputs, *present],
             "flags": self.flags.flag_values_dict(),
-            "folder": str(Path.cwd()),
             "jax_version": jax.__version__,
             "devices": parallel.device_count(),
             "resumed_from": self.resumed_from,

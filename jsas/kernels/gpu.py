@@ -31,7 +31,7 @@ def _approximate_sqrt(x: Array) -> Array:
 
 def _maths(interpret: bool) -> SimpleNamespace:
     sqrt = jnp.sqrt if interpret else _approximate_sqrt
-    return SimpleNamespace(sqrt=sqrt, floor=jnp.floor, minimum=jnp.minimum, maximum=jnp.maximum)
+    return SimpleNamespace(sqrt=sqrt, floor=jnp.floor, maximum=jnp.maximum)
 
 
 def _weights(xp: Any, variant: model.Variant, monostatic: bool, length: int, ping: list, point: list) -> tuple:

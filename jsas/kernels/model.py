@@ -1,6 +1,6 @@
 """The physics, written once for one ping and one point.
 
-Every back end runs these functions. `xp` supplies `sqrt`, `floor`, `minimum` and `maximum`; the coordinates are
+Every back end runs these functions. `xp` supplies `sqrt`, `floor` and `maximum`; the coordinates are
 float32 scalars in Numba and arrays elsewhere; `ping` is a row of the table of pings, whose columns are named here.
 """
 

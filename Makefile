@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/jsas demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev $(if $(filter Linux,$(shell uname)),.venv/gpu-compiler)
 	$(BIN)/pytest -n 2 --dist=worksteal -q
 
 lint: .venv/installed-dev
@@ -27,3 +27,10 @@ $(BIN)/uv:
 .venv/installed-dev: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -e '.[dev]'
 	touch $@
+
+# XLA's GPU compiler runs without a GPU. It has its own folder, since JAX would complain of it at every start.
+.venv/gpu-compiler: .venv/installed-dev
+	rm -rf $@
+	v=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)'); \
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $@ --no-deps \
+	  jax-cuda12-plugin==$$v jax-cuda12-pjrt==$$v nvidia-cuda-nvcc-cu12 || { rm -rf $@; exit 1; }

@@ -20,7 +20,11 @@ class Stopped(JsasError):
 
 
 class InputWarning(UserWarning):
-    """Something amiss in the input that could be worked around, such as a missing ping."""
+    """A caution: something amiss in the input that could be worked around, such as a missing ping."""
+
+
+class KernelWarning(UserWarning):
+    """A tuned kernel cannot be used here. The result is the same, but slower."""
 
 
 def listed(numbers: Iterable[int], most: int = 8) -> str:

@@ -1,5 +1,6 @@
 """The CPU back end: shares Numba's loops out among threads, and offers them to XLA."""
 
+import contextlib
 import itertools
 import os
 from collections.abc import Callable, Sequence
@@ -36,7 +37,10 @@ def _run(tasks: Sequence[Callable[[], Any]], work: int) -> list[Any]:
         for number, task in queue:
             results[number] = task()
 
-    helpers = [_pool.submit(drain) for _ in range(min(THREADS, len(tasks), work // WORTH_A_THREAD) - 1)]
+    helpers = []
+    with contextlib.suppress(RuntimeError):  # once Python has begun to exit, pools take no more work
+        for _ in range(min(THREADS, len(tasks), work // WORTH_A_THREAD) - 1):
+            helpers.append(_pool.submit(drain))
     try:
         drain()
     finally:  # the buffers are XLA's again once this returns
@@ -110,17 +114,17 @@ def _strips(rows: Array, width: int, back: bool = False) -> Array:
 def gather(traces: Array, pings: Array, points: Array, variant: model.Variant, width: int) -> Array:
     """`xla.gather`, over a leading batch axis, for points that are rows of `width` pixels."""
     result = jax.ShapeDtypeStruct((len(points), points.shape[2]), traces.dtype)
-    values = jax.ffi.ffi_call(_target(_gather, variant), result)(traces, pings, _strips(points, width))
+    values = ffi.call(_target(_gather, variant), result, traces, pings, _strips(points, width))
     return _strips(values, width, back=True)
 
 
 def scatter(values: Array, pings: Array, points: Array, variant: model.Variant, length: int, width: int) -> Array:
     """`xla.scatter`, likewise."""
     result = jax.ShapeDtypeStruct((*pings.shape[:2], length), values.dtype)
-    return jax.ffi.ffi_call(_target(_scatter, variant), result)(_strips(values, width), pings, _strips(points, width))
+    return ffi.call(_target(_scatter, variant), result, _strips(values, width), pings, _strips(points, width))
 
 
 def pullback(traces: Array, values: Array, pings: Array, points: Array, variant: model.Variant) -> Sequence[Array]:
     """`xla.pullback`, over a leading batch axis."""
     results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in (pings, points)]
-    return jax.ffi.ffi_call(_target(_pullback, variant), results)(traces, values, pings, points)
+    return ffi.call(_target(_pullback, variant), results, traces, values, pings, points)

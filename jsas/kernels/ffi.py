@@ -4,7 +4,10 @@ A host callback would do the same, but keeps a program out of the compilation ca
 leading fields of those in XLA's `xla/ffi/api/c_api.h`, which jaxlib ships.
 """
 
+import atexit
+import contextlib
 import ctypes
+import functools
 import math
 from collections.abc import Callable
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_void_p
@@ -43,8 +46,28 @@ def _view(buffer: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, memory)
 
 
+def call(name: str, results: Any, *operands: Any, **options: Any) -> Any:
+    """`jax.ffi.ffi_call` of a registered function."""
+    _finish_before_exit()
+    return jax.ffi.ffi_call(name, results, **options)(*operands)
+
+
+@functools.cache
+def _finish_before_exit() -> None:
+    """XLA runs programs in the background, and one that calls into Python after it has gone hangs or aborts.
+
+    A device runs its programs in order, so waiting for a new one also waits for results that were thrown away.
+    """
+
+    @atexit.register
+    def wait() -> None:
+        with contextlib.suppress(RuntimeError):  # a program that failed is finished too
+            for device in jax.local_devices(backend="cpu"):
+                jax.jit(jax.numpy.cumsum)(jax.device_put(np.zeros(2**16, np.float32), device)).block_until_ready()
+
+
 def register(name: str, function: Callable[..., None]) -> None:
-    """Makes `jax.ffi.ffi_call(name, ...)` run `function(*arguments, *results)` on NumPy views."""
+    """Makes `call(name, ...)` run `function(*arguments, *results)` on NumPy views."""
 
     @ctypes.CFUNCTYPE(c_void_p, POINTER(Frame))
     def handler(pointer: Any) -> int | None:

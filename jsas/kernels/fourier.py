@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jsas.kernels import cpu, ffi
+from jsas.kernels import choice, cpu, ffi
 from jsas.pytree import Array
 
 
@@ -44,8 +44,10 @@ def _portable(x: Array, *, rank: int, inverse: bool) -> Array:
 
 
 def _on_cpu(x: Array, *, rank: int, inverse: bool) -> Array:
+    if not choice.tuned():
+        return _portable(x, rank=rank, inverse=inverse)
     result = jax.ShapeDtypeStruct(x.shape, x.dtype)
-    return jax.ffi.ffi_call(f"jsas_fft_{rank}_{inverse}", result, input_output_aliases={0: 0})(x)
+    return ffi.call(f"jsas_fft_{rank}_{inverse}", result, x, input_output_aliases={0: 0})
 
 
 def _in_place(rank: int, inverse: bool, _: np.ndarray, x: np.ndarray) -> None:

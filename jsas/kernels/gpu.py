@@ -19,8 +19,8 @@ from jsas.pytree import Array
 
 SIDE = 16  # of a square tile of pixels, whose delays lie close together in a table
 TILE = SIDE * SIDE
-UNROLL = 4  # pings in one turn of the gather's loop
-LANES = 128  # pings in one program of the scatter; lanes on different pings never collide
+UNROLL = 4  # the most pings in one turn of the gather's loop
+LANES = 128  # the most in one program of the scatter; lanes on different pings never collide
 
 
 def _approximate_sqrt(x: Array) -> Array:
@@ -45,13 +45,15 @@ def _weights(xp: Any, variant: model.Variant, monostatic: bool, length: int, pin
     return 4 * index[:, None] + part, weights, model.gain(xp, variant, ping, point[0], point[1], outward, back)
 
 
-def _gather_kernel(weigh: Callable, weighted: bool, tables: Any, pings: Any, points: Any, values: Any) -> None:
+def _gather_kernel(
+    weigh: Callable, weighted: bool, unroll: int, tables: Any, pings: Any, points: Any, values: Any
+) -> None:
     point = [points[axis] for axis in range(3)]
     is_real = jnp.arange(4, dtype=jnp.int32)[None] % 2 == 0
 
     def add_pings(turn: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
         total_re, total_im = sums
-        for p in (turn * UNROLL + k for k in range(UNROLL)):
+        for p in (turn * unroll + k for k in range(unroll)):
             offsets, weights, (real, imaginary) = weigh([pings[c, p] for c in range(model.COLUMNS)], point)
             parts = tables[p, offsets] * weights
             re, im = (jnp.where(chosen, parts, model.ZERO).sum(1) for chosen in (is_real, ~is_real))
@@ -60,18 +62,19 @@ def _gather_kernel(weigh: Callable, weighted: bool, tables: Any, pings: Any, poi
         return total_re, total_im
 
     zeros = jnp.zeros(TILE, jnp.float32)
-    values[0], values[1] = lax.fori_loop(0, pings.shape[1] // UNROLL, add_pings, (zeros, zeros))
+    values[0], values[1] = lax.fori_loop(0, pings.shape[1] // unroll, add_pings, (zeros, zeros))
 
 
 def _scatter_kernel(weigh: Callable, add: Callable, values: Any, pings: Any, points: Any, _: Any, tables: Any) -> None:
     ping = [pings[c] for c in range(model.COLUMNS)]
-    rows = jnp.arange(LANES, dtype=jnp.int32)[:, None]
+    lanes = pings.shape[1]
+    rows = jnp.arange(lanes, dtype=jnp.int32)[:, None]
     is_real = jnp.arange(4, dtype=jnp.int32)[None] % 2 == 0
 
     def add_point(i: Array, _: None) -> None:
         offsets, weights, (real, imaginary) = weigh(ping, [points[axis, i] for axis in range(3)])
         re, im = values[0, i] * real - values[1, i] * imaginary, values[0, i] * imaginary + values[1, i] * real
-        re, im = (jnp.broadcast_to(part, (LANES,))[:, None] for part in (re, im))
+        re, im = (jnp.broadcast_to(part, (lanes,))[:, None] for part in (re, im))
         add(tables, (rows, offsets), jnp.where(is_real, re, im) * weights)
 
     lax.fori_loop(0, TILE, add_point, None)
@@ -99,6 +102,16 @@ def _launch(build: Callable[[bool], Callable], pings: Array, *operands: Array) -
     return lax.cond(monostatic, build(True), build(False), *operands)
 
 
+def _together(pings: Array, most: int) -> int:
+    """Pings are padded to a multiple of this, each with a whole table, so a few long records must not take `most`."""
+    return min(most, pl.next_power_of_2(len(pings)))
+
+
+def _result(shape: tuple[int, ...], like: Array) -> jax.ShapeDtypeStruct:
+    """Under `shard_map`, Pallas must be told the axes over which a result varies."""
+    return jax.ShapeDtypeStruct(shape, jnp.float32, manual_axis_type=jax.typeof(like).manual_axis_type)
+
+
 def _columns(pings: Array, multiple: int) -> Array:
     """[16, pings]: Triton's blocks have sides that are powers of two."""
     return jnp.pad(pings, ((0, -len(pings) % multiple), (0, 16 - model.COLUMNS)), "edge").T
@@ -109,13 +122,14 @@ def gather(
 ) -> Array:
     """`xla.gather`, for points that are rows of `width` pixels."""
     tiles = _tiled(jnp.pad(points, ((0, 1), (0, 0))), width, "edge")
-    tables = _entries(jnp.pad(traces, ((0, -len(pings) % UNROLL), (0, 0))))
+    unroll = _together(pings, UNROLL)
+    tables = _entries(jnp.pad(traces, ((0, -len(pings) % unroll), (0, 0))))
 
     def build(monostatic: bool) -> Callable:
         weigh = partial(_weights, _maths(interpret), variant, monostatic, tables.shape[1] // 4)
         return pl.pallas_call(
-            partial(_gather_kernel, weigh, any(variant)),
-            jax.ShapeDtypeStruct((2, tiles.shape[1]), jnp.float32),
+            partial(_gather_kernel, weigh, any(variant), unroll),
+            _result((2, tiles.shape[1]), tables),
             grid=(tiles.shape[1] // TILE,),
             in_specs=[pl.no_block_spec, pl.no_block_spec, pl.BlockSpec((4, TILE), lambda i: (0, i))],
             out_specs=pl.BlockSpec((2, TILE), lambda i: (0, i)),
@@ -124,7 +138,7 @@ def gather(
             name="jsas_gather",
         )
 
-    parts = _launch(build, pings, tables, _columns(pings, UNROLL), tiles)
+    parts = _launch(build, pings, tables, _columns(pings, unroll), tiles)
     untile = jax.linear_transpose(partial(_tiled, width=width, mode="constant"), points[:2])
     return lax.complex(*untile(parts)[0])
 
@@ -134,19 +148,20 @@ def scatter(
 ) -> Array:
     """`xla.scatter`, for points that are rows of `width` pixels."""
     tiles = _tiled(jnp.pad(points, ((0, 1), (0, 0))), width, "edge")
-    columns, size = _columns(pings, LANES), table.table_length(length)
-    empty = jnp.zeros((columns.shape[1], 4 * size), jnp.float32)
+    lanes = _together(pings, LANES)
+    columns, size = _columns(pings, lanes), table.table_length(length)
+    empty = jnp.zeros_like(columns, shape=(columns.shape[1], 4 * size))
 
     def build(monostatic: bool) -> Callable:
         weigh = partial(_weights, _maths(interpret), variant, monostatic, size)
-        rows = pl.BlockSpec((LANES, 4 * size), lambda _, j: (j, 0))
+        rows = pl.BlockSpec((lanes, 4 * size), lambda _, j: (j, 0))
         return pl.pallas_call(
             partial(_scatter_kernel, weigh, triton.atomic_add),
-            jax.ShapeDtypeStruct(empty.shape, empty.dtype),
-            grid=(tiles.shape[1] // TILE, columns.shape[1] // LANES),
+            _result(empty.shape, empty),
+            grid=(tiles.shape[1] // TILE, columns.shape[1] // lanes),
             in_specs=[
                 pl.BlockSpec((2, TILE), lambda i, _: (0, i)),
-                pl.BlockSpec((16, LANES), lambda _, j: (0, j)),
+                pl.BlockSpec((16, lanes), lambda _, j: (0, j)),
                 pl.BlockSpec((4, TILE), lambda i, _: (0, i)),
                 rows,
             ],
@@ -160,5 +175,5 @@ def scatter(
     parts = _tiled(jnp.stack([values.real, values.imag]), width, "constant")
     tables = _launch(build, pings, parts, columns, tiles, empty)[: len(pings)]
     # The transpose of a map from complex to real numbers conjugates.
-    like = jax.ShapeDtypeStruct((len(pings), length), values.dtype)
+    like = jnp.zeros_like(values, shape=(len(pings), length))
     return jax.linear_transpose(_entries, like)(tables)[0].conj()

@@ -1,16 +1,15 @@
 """The CPU's inner loops, compiled by Numba. Complex arrays arrive as pairs of floats.
 
 Points are taken a short run at a time, in separate passes, so that all but the table look-up vectorises.
-Numba's cache watches only this file: after editing one that it imports, touch this one.
 """
 
+from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from jsas.kernels import model, simd
+from jsas.kernels import cache, model, simd
 from jsas.kernels.model import AXIS, RATE, RX, RX_LOBE, TX, TX_LOBE, WAVENUMBER
 from jsas.kernels.table import GUARD, PHASES, TAPS, WIDTH, table_length
 
@@ -25,7 +24,7 @@ Variant = tuple[bool, bool, bool]
 # NaNs are kept: ruling them out would let one become a wild index.
 _options: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
 _inner = register_jitable(forceinline=True, **_options)
-_outer = numba.njit(nogil=True, cache=True, **_options)
+_outer = partial(cache.kept, nogil=True, **_options)
 for _function in (model.distance, model.position, model.lobe, model.polynomial, model.gain, table_length):
     _inner(_function)
 

@@ -4,7 +4,6 @@ Operands share a leading batch axis: traces [b, p, m], values [b, n], pings [b, 
 Two more primitives carry derivatives with respect to the geometry, so that a gradient can have a tuned kernel too.
 """
 
-import importlib.util
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
-from jsas.kernels import cpu, model, xla
+from jsas.kernels import choice, cpu, model, xla
 from jsas.pytree import Array
 
 
@@ -61,7 +60,7 @@ def _delay_on_cpu(*operands: Any, plan: Plan, transposed: bool) -> list[Array]:
 
 
 def _delay_on_cuda(*operands: Array, plan: Plan, transposed: bool) -> list[Array]:
-    if importlib.util.find_spec("jax.experimental.pallas.triton") is None:
+    if not choice.proven_on_gpu(plan.variant):
         return _delay(*operands, plan=plan, transposed=transposed)
     from jsas.kernels import gpu
 
@@ -99,7 +98,7 @@ def _reference_jvp(reference: Callable, primals: Sequence[Array], tangents: Sequ
 
 def _lowering(reference: Callable, tuned: Callable) -> Callable:
     def run(*operands: Array, **params: Any) -> Sequence[Array]:
-        return (tuned if params["plan"].tuned else reference)(*operands, **params)
+        return (tuned if params["plan"].tuned and choice.tuned() else reference)(*operands, **params)
 
     return mlir.lower_fun(run, multiple_results=True)
 

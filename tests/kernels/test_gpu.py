@@ -1,12 +1,20 @@
 """The Pallas kernels: interpreted and lowered everywhere, and run for real where there is a GPU."""
 
+import contextlib
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
 
 import jsas
 from jsas import imaging
-from jsas.kernels import xla
+from jsas.errors import KernelWarning
+from jsas.kernels import choice, model, xla
 from tests import oracle, rigs
 
 gpu = pytest.importorskip("jsas.kernels.gpu", exc_type=ImportError)
@@ -33,3 +41,57 @@ def test_the_operators_lower_to_triton(kind):
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=h100)):
         text = both.trace(np.ones(grid.shape), grid, sonar).lower(lowering_platforms=("cuda",)).as_text()
     assert text.count("triton") >= 2
+
+
+class Card:
+    device_kind, compute_capability = "a card", "9.0"
+
+
+def interpreted(scatter=gpu.scatter):
+    return SimpleNamespace(gather=partial(gpu.gather, interpret=True), scatter=partial(scatter, interpret=True))
+
+
+@pytest.mark.parametrize("variant", [model.Variant(), model.Variant(True, True, True)])
+def test_the_self_test_passes_sound_kernels(variant):
+    assert choice.mismatch(interpreted(), variant) < choice.MISMATCH / 10
+
+
+def test_the_self_test_catches_writes_that_collide(monkeypatch):
+    def overwrite(table, index, values):
+        table[index] = values
+
+    monkeypatch.setattr(gpu.triton, "atomic_add", overwrite)
+    assert choice.mismatch(interpreted(), model.Variant()) > choice.MISMATCH
+
+
+@pytest.mark.parametrize(
+    ("capability", "error", "words"),
+    [("7.5", 0, "compute capability 7.5"), ("9.0", 0.3, "differ"), ("9.0", None, "failed")],
+)
+def test_xla_runs_and_says_so_where_the_kernels_are_not_proven(monkeypatch, capability, error, words):
+    monkeypatch.setattr(Card, "compute_capability", capability)
+    monkeypatch.setattr(choice, "_cards", lambda: [Card])
+    monkeypatch.setattr(choice, "_proven", choice._proven.__wrapped__)
+    monkeypatch.setattr(choice, "mismatch", lambda *_: float(error))
+    monkeypatch.setattr(jax, "default_device", lambda _: contextlib.nullcontext())
+    grid, sonar = rigs.rig()
+    with pytest.warns(KernelWarning, match=f"a card.*{words}"):
+        program = jax.jit(lambda *a: jsas.simulate(*a)).trace(np.ones(grid.shape), grid, sonar)
+        assert "triton" not in program.lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_whole_programs_compile_for_real_cards():
+    if not (compiler := Path(sys.prefix, "gpu-compiler")).exists():
+        pytest.skip("`make test` installs the GPU compiler, on Linux")
+    paths = os.pathsep.join(map(str, (rigs.ROOT, compiler)))
+    process = rigs.python("-m", "tests.kernels.compile_for_cards", JAX_PLATFORMS="cpu", PYTHONPATH=paths)
+    lines = rigs.finish(process).splitlines()
+    found = {
+        name: (kernels, int(size)) for name, kernels, size in (x.split(",")[1:] for x in lines if x[:5] == "case,")
+    }
+    assert {name: kernels for name, (kernels, _) in found.items()} == {
+        "four H100s": "tuned",
+        "long records": "tuned",
+        "two T4s": "xla",
+    }
+    assert max(size for _, size in found.values()) < 2**30

@@ -11,20 +11,21 @@ from absl import app, flags, logging
 from matplotlib.figure import Figure
 
 import jsas
-from jsas.cli import runtime
-from jsas.io import report
-from jsas.io.files import replacing
+from jsas.cli import options, runtime
+from jsas.io import report, writing
 
 OUT = flags.DEFINE_string("out", None, "The folder to write to. Default: results/ and the script's name.")
 QUICK = flags.DEFINE_bool("quick", False, "Run a tiny version, which shows only that the script works.")
+OVERWRITE = flags.DEFINE_bool("overwrite", False, "Replace files in that folder that are not earlier results.")
 SEED = flags.DEFINE_integer("seed", 0, "For scenes, noise and first parameters.")
 RECORDING = flags.DEFINE_string("recording", None, "A real turntable folder, for the parts that need one.")
 BACKGROUND = flags.DEFINE_string("background", None, "Its background folder.")
+WRITTEN = ".csv", ".md", ".png", ".pdf", ".h5"
 
 
 def folder() -> Path:
     """Where results go."""
-    return Path(OUT.value or Path("results", Path(sys.argv[0]).stem))
+    return writing.local(OUT.value or Path("results", Path(sys.argv[0]).stem))
 
 
 def size(full: Any, quick: Any) -> Any:
@@ -50,10 +51,10 @@ def scores(estimate: Any, truth: Any, lpips: Any = None) -> dict[str, float]:
     return {name: round(float(value), 2 if name == "PSNR" else 3) for name, value in found.items()}
 
 
-def timed(function: Callable, *arguments: Any, **options: Any) -> tuple[Any, float]:
+def timed(function: Callable, *arguments: Any, **named: Any) -> tuple[Any, float]:
     """A result, and the seconds that it took."""
     started = time.perf_counter()
-    return function(*arguments, **options), round(time.perf_counter() - started, 1)
+    return function(*arguments, **named), round(time.perf_counter() - started, 1)
 
 
 def pivot(rows: Sequence[Mapping], down: str, across: str, cell: Callable[[list], Any]) -> list[dict]:
@@ -73,13 +74,13 @@ def mean(rows: Sequence[Mapping], name: str, digits: int = 2) -> float:
 def table(name: str, rows: Sequence[Mapping]) -> None:
     """Prints a table, and writes it as CSV and Markdown."""
     print(f"\n{name}\n{report.markdown(rows)}", flush=True)
-    report.write(folder() / name, rows)
+    report.write(folder() / name, rows, OVERWRITE.value)
 
 
 def figure(name: str, drawn: Figure) -> None:
     """Writes a figure as PNG and, unless in quick mode, PDF."""
     for suffix in size((".png", ".pdf"), (".png",)):
-        jsas.plot.save(drawn, (folder() / name).with_suffix(suffix), dpi=size(110, 30))
+        jsas.plot.save(drawn, (folder() / name).with_suffix(suffix), size(110, 30), overwrite=OVERWRITE.value)
 
 
 def pictures(name: str, grid: jsas.Grid, images: Mapping[str, Any], columns: int | None = None) -> None:
@@ -96,11 +97,14 @@ def run(main: Callable[[], None]) -> None:
         logging.set_verbosity(logging.WARNING)
         own = [flag for module in (sys.argv[0], __name__) for flag in flags.FLAGS.get_flags_for_module(module)]
         try:
-            with replacing(folder() / "run.flags") as draft:
-                draft.write_text("".join(f"{flag.serialize()}\n" for flag in own if flag.value is not None))
+            for path in filter(lambda path: path.suffix in WRITTEN, writing.writable(folder()).glob("*")):
+                writing.claim(path, writing.kind_of(path) or "result", OVERWRITE.value)
+            with writing.replacing(folder() / "run.flags", "flags", OVERWRITE.value) as file:
+                lines = [flag.serialize() for flag in own if flag.value is not None and flag.name != "overwrite"]
+                file.write("\n".join([*lines, f"# {writing.blank('flags')}\n"]).encode())
             with jsas.parallel.all_devices():
                 main()
         except jsas.JsasError as error:
-            sys.exit(str(error))
+            sys.exit(options.as_flags(str(error)))
 
     app.run(start)

@@ -74,7 +74,7 @@ def main() -> None:
                 for m, v in found.items()
             ]
             shown = shown or {"truth": truth, **found}
-    common.report.write_csv(common.folder() / "all.csv", rows)
+    common.report.write_csv(common.folder() / "all.csv", rows, common.OVERWRITE.value)
     common.table("psnr", common.pivot(rows, "condition", "method", lambda own: common.mean(own, "PSNR", 1)))
     common.pictures("usual", grid, shown)
     warm_start(grid)

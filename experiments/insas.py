@@ -92,7 +92,7 @@ def compare(name: str, recordings: dict[str, jsas.Recording], grid: jsas.Grid, r
 def summarise(name: str, rows: list[dict]) -> None:
     """Every row; the means by step (tables I and II); and the means over all (tables III and IV)."""
     metrics = [metric for metric in ("PSNR", "SSIM", "LPIPS") if metric in rows[0]]
-    common.report.write_csv(common.folder() / f"{name}_all.csv", rows)
+    common.report.write_csv(common.folder() / f"{name}_all.csv", rows, common.OVERWRITE.value)
 
     def means(own: list[dict], names: list[str]) -> dict[str, float]:
         return {metric: common.mean(own, metric, 3 if metric in ("SSIM", "LPIPS") else 2) for metric in names}

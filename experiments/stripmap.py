@@ -40,7 +40,7 @@ def main() -> None:
     ranges = common.size([50.0, 100.0, 150.0], [150.0])
     sonar, targets = survey((ranges[0], ranges[-1])), START + np.outer(ranges, [0, 1, 0])
     recording = synthetic.record(np.ones(len(ranges)), jsas.Points.create(targets), sonar, seed=common.SEED.value)
-    jsas.io.write_recording(common.folder() / "stripmap.h5", recording)
+    jsas.io.write_recording(common.folder() / "stripmap.h5", recording, overwrite=common.OVERWRITE.value)
     rows, shown = [], {}
     for distance, (x, y, _) in zip(ranges, targets, strict=True):
         grid = jsas.Grid.from_extent((x - 0.25, x + 0.25), (y - 0.25, y + 0.25), (101, 101))

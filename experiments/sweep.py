@@ -16,14 +16,16 @@ from typing import Any
 from absl import app, flags
 
 from jsas import io, metrics
+from jsas.cli import options
 from jsas.errors import JsasError
-from jsas.io import report
+from jsas.io import report, writing
 
 VARY = flags.DEFINE_multi_string("vary", [], "NAME=VALUE VALUE ...: a flag, and its values with spaces between them.")
 SHARD = flags.DEFINE_integer("shard", 0, "Which share of the runs to do, from 0.", lower_bound=0)
 SHARDS = flags.DEFINE_integer("shards", 1, "How many shares there are.", lower_bound=1)
 OUT = flags.DEFINE_string("out", "results/sweep", "The folder for the results, the logs and sweep.csv.")
 TRUTH = flags.DEFINE_string("truth", None, "An image or a simulated recording, to add PSNR and SSIM against.")
+OVERWRITE = flags.DEFINE_bool("overwrite", False, "Replace a sweep.csv that is not an earlier result.")
 GATHER = flags.DEFINE_bool("gather", False, "Run nothing; only write sweep.csv.")
 flags.register_validator(
     "vary", lambda axes: all(axis.partition("=")[2].strip() for axis in axes), "takes NAME=VALUE VALUE ..."
@@ -55,11 +57,12 @@ def outcome(path: Path) -> dict[str, Any]:
     return row
 
 
-def main(argv: list[str]) -> None:
+def sweep(argv: list[str]) -> None:
     """Does this shard's runs, then gathers every shard's."""
     if len(argv) < 2 or SHARD.value >= SHARDS.value:
         raise app.UsageError("Put a jsas command after --, and keep --shard below --shards.")
     planned, failures = runs(argv[1:]), 0
+    writing.claim(f"{OUT.value}/sweep.csv", report.KIND, OVERWRITE.value)
     Path(OUT.value).mkdir(parents=True, exist_ok=True)
     for path, (_, line) in [] if GATHER.value else list(planned.items())[SHARD.value :: SHARDS.value]:
         if path.exists():
@@ -74,15 +77,21 @@ def main(argv: list[str]) -> None:
                 f"exit {code}: {path.with_suffix('.log').read_text().strip()[-300:]}"
             )
         print("failed:" if code else "done:", shlex.join(line), flush=True)
-    try:
-        rows = [
-            {**varied, **outcome(path), "file": path.name, "command": shlex.join(["jsas", *line])}
-            for path, (varied, line) in planned.items()
-        ]
-        report.write_csv(Path(OUT.value, "sweep.csv"), rows)
-    except JsasError as error:
-        sys.exit(str(error))
+    rows = [
+        {**varied, **outcome(path), "file": path.name, "command": shlex.join(["jsas", *line])}
+        for path, (varied, line) in planned.items()
+    ]
+    report.write_csv(Path(OUT.value, "sweep.csv"), rows, OVERWRITE.value)
     sys.exit(bool(failures))
+
+
+def main(argv: list[str]) -> None:
+    """Reports a failure in words."""
+    try:
+        flags.FLAGS["out"].parse(str(writing.local(OUT.value)))
+        sweep(argv)
+    except JsasError as error:
+        sys.exit(options.as_flags(str(error)))
 
 
 if __name__ == "__main__":

@@ -1,16 +1,29 @@
-"""What raw echoes need before they can be imaged. It runs on the host, and only readers of raw formats call it."""
+"""What raw echoes need before they can be imaged. Most of it is for the readers of raw formats."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 
 from jsas import waveform
-from jsas.errors import InputWarning
+from jsas.errors import caution
 from jsas.sonar import Sonar
 
 DRIFT = 0.01  # the most by which the sound speed may differ from the background's: 6 °C of air
 RUN = 45  # pings over which the drift is taken to be steady
+
+
+def centred(echoes: np.ndarray) -> np.ndarray:
+    """Real echoes less any constant offset, which is never signal. Basebanded ones carry signal there, and are kept.
+
+    A pulse leaks a little to 0 Hz, so a solid's echo has a mean too. It is kept, since it is not steady along the record.
+    """
+    if np.iscomplexobj(echoes) or echoes.shape[1] < 16:
+        return echoes
+    echoes = echoes.astype(np.result_type(echoes.dtype, np.float32), copy=False)
+    mean = echoes.mean(-1, keepdims=True)
+    parts = echoes[:, : echoes.shape[1] // 16 * 16].reshape(len(echoes), 16, -1).mean(-1)
+    offset = abs(mean) > 2 * abs(parts - mean).mean(-1, keepdims=True)
+    return echoes - mean * offset if offset.any() else echoes
 
 
 def _filtered(signals: np.ndarray, gain: np.ndarray) -> np.ndarray:
@@ -70,7 +83,7 @@ def without_background(
             likeness.append(match)
     if np.median(likeness) < 0.7 and np.any(empty):
         message = f"{source} does not match the scene: their mean echoes correlate by only {np.median(likeness):.2f}."
-        warnings.warn(f"{message} Check that it was recorded with the same pulse and rig.", InputWarning, stacklevel=2)
+        caution(f"{message} Check that it was recorded with the same pulse and rig.")
     return result
 
 

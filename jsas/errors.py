@@ -1,6 +1,8 @@
-"""The errors that a user can put right."""
+"""The errors that a user can put right. A message names an option as `name=value`, which commands show as a flag."""
 
-from collections.abc import Iterable
+import contextlib
+import warnings
+from collections.abc import Iterable, Iterator
 
 
 class JsasError(Exception):
@@ -25,6 +27,29 @@ class InputWarning(UserWarning):
 
 class KernelWarning(UserWarning):
     """A tuned kernel cannot be used here. The result is the same, but slower."""
+
+
+def caution(words: str) -> None:
+    """Says that a result is in doubt. Commands print it, and record it in their output."""
+    warnings.warn(words, InputWarning, stacklevel=3)
+
+
+def contradiction(words: str, insist: bool | None) -> None:
+    """Refuses an input that is evidently not what was meant, unless the user insists. `words` end in the remedy."""
+    if not insist:
+        raise InputError(f"{words}. If it is right as it is, give `insist=True`.")
+    caution(f"{words}.")
+
+
+@contextlib.contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Starts the message of any `InputError` with the file that it is about."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(source)):
+            raise
+        raise InputError(f"{source}: {error}") from error
 
 
 def listed(numbers: Iterable[int], most: int = 8) -> str:

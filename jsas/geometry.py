@@ -51,15 +51,20 @@ def aperture(angles: np.ndarray) -> tuple[float, float]:
     return float(ordered[(gaps.argmax() + 1) % len(gaps)]), float(2 * np.pi - gaps.max())
 
 
+def in_beam(sonar: Sonar, rays: np.ndarray, widths: float) -> np.ndarray:
+    """Whether rays [..., pings, 3] from the transmitter lie in the field of view, and within so many beam widths."""
+    if sonar.beam is None:
+        return np.ones(rays.shape[:-1], bool)
+    off_axis = np.angle((rays[..., 0] + 1j * rays[..., 1]) * np.exp(-1j * np.asarray(sonar.beam.heading)))
+    width = min(float(sonar.beam.tx_width), float(sonar.beam.rx_width))
+    return abs(off_axis) <= min(widths * width, float(sonar.beam.field_of_view) / 2)
+
+
 def spectral_support(sonar: Sonar, point: np.ndarray) -> np.ndarray:
     """The lowest and highest spatial frequency [2, 3], cycles/m along x, y and z, measured about a point."""
     look = look_vectors(sonar, point) / np.asarray(sonar.sound_speed)[:, None]
-    if sonar.beam is not None:
-        width = min(float(sonar.beam.tx_width), float(sonar.beam.rx_width)) * np.sqrt(2)
-        ray = point - sonar.world_tracks()[0]
-        off_axis = np.angle((ray[:, 0] + 1j * ray[:, 1]) * np.exp(-1j * np.asarray(sonar.beam.heading)))
-        lit = abs(off_axis) <= min(width, float(sonar.beam.field_of_view)) / 2
-        look = look[lit] if lit.any() else look
+    lit = in_beam(sonar, point - sonar.world_tracks()[0], 0.5**0.5)
+    look = look[lit] if lit.any() else look
     frequencies = np.concatenate([look * f for f in sonar.band()])
     return np.stack([frequencies.min(0), frequencies.max(0)])
 

@@ -151,28 +151,32 @@ def _compress(echoes: Array, spectrum: Array, plan: primitive.Plan) -> Array:
 
 @partial(jax.jit, static_argnames="real")
 def sensitivity(grid: Grid | Points, sonar: Sonar, measured: Array | None = None, *, real: bool = False) -> Array:
-    """What `backproject` reads at a unit scatterer inside the record: a scalar, or an image if pings weigh pixels.
+    """What `backproject` reads at a unit scatterer inside the record, and what it would with no spreading loss.
+
+    The result is [2, ...], to be broadcast against the image. Sums of it over blocks of pings go to `normalise`.
 
     `measured` [pings] counts only some pings; `real` is for echoes of which only the real part was recorded.
     """
     weights = jnp.ones(sonar.pings) if measured is None else measured.astype(float)
     length = waveform.fft_length(2 * len(sonar.pulse))
     energy = jnp.mean(abs(waveform.analytic_spectrum(sonar.pulse, length)) ** 2) / (2 if real else 1)
-    if sonar.beam is None and not sonar.spreading:
-        return energy * weights.sum()
     points, shape = _points(grid, sonar)
+    if sonar.beam is None and not sonar.spreading:
+        return jnp.full((2, *[1] * len(shape)), energy * weights.sum())
     variant = _plan(sonar, shape, True).variant
 
     def total(weights: Array, pings: Array, points: Array) -> Array:
         weights, pings, points = primitive.alike(weights.astype(jnp.float32), pings, points)
         return xla.energy(weights, pings, points, variant)
 
-    return energy * parallel.sum_rows(total, weights, _pings(sonar), points).reshape(shape)
+    return energy * parallel.sum_rows(total, weights, _pings(sonar), points).reshape(2, *shape)
 
 
 def normalise(image: Array, gain: Array) -> Array:
-    """image / gain, without raising what the beam barely lit (60 dB down) out of the noise."""
-    return image / jnp.maximum(gain, 1e-6 * gain.max() + 1e-30).astype(image.dtype)
+    """Divided by its `sensitivity`, without raising what the beam barely lit (60 dB down) out of the noise."""
+    total, lit = gain
+    share = jnp.minimum(lit / (1e-6 * lit.max() + 1e-30), 1)
+    return image * (share / jnp.where(total > 0, total, 1)).astype(image.dtype)
 
 
 @jax.jit
@@ -213,7 +217,7 @@ def _psf(grid: Grid, sonar: Sonar, position: Array, shape: tuple[int, ...]) -> A
     around = Grid(position[0] + offsets[0], position[1] + offsets[1], z, grid.origin)
     scatterer = Points(position[None], grid.origin)
     image = backproject(simulate(jnp.ones(1), scatterer, sonar), around, sonar)
-    return normalise(image, sensitivity(scatterer, sonar).sum())
+    return normalise(image, sensitivity(scatterer, sonar)[:, 0])
 
 
 @jax.jit

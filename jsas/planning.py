@@ -99,15 +99,41 @@ def memory(sonar: Sonar | None, grid: Grid, job: str) -> int:
     )
 
 
-def check_reach(sonar: Sonar, grid: Grid, source: object) -> None:
-    """Refuses a grid from which no echo could have been recorded."""
-    earliest, latest = geometry.reach(sonar, grid)
-    if not ((earliest < sonar.samples) & (latest > -len(sonar.pulse))).any():
+def _seen(sonar: Sonar, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each of the points [n, 3] lies within some ping's record, and also within that ping's beam."""
+    tx, rx = (points[:, None] - track for track in sonar.world_tracks())
+    start = geometry.as_samples(sonar, np.linalg.norm(tx, axis=2) + np.linalg.norm(rx, axis=2))
+    recorded = (start > -len(sonar.pulse)) & (start < sonar.samples)
+    return np.asarray(recorded.any(1)), (recorded & geometry.in_beam(sonar, tx, 1.5)).any(1)
+
+
+def check_seen(sonar: Sonar, grid: Grid) -> None:
+    """Refuses a grid of which the pings see nothing, or under a hundredth."""
+    for side, most in ((3, 24), (24, 2**14)):  # a glance is nearly always enough
+        axes = [
+            axis.ravel()[np.unique(np.linspace(0, axis.size - 1, side + 2).astype(int))] for axis in grid.world_axes()
+        ]
+        points = np.stack(np.meshgrid(*axes[:2], axes[2][:: -(-len(axes[2]) // 5)]), -1).reshape(-1, 3)
+        # On a long line, only the nearest pings see a small grid.
+        nearest = np.linalg.norm(sonar.world_tracks()[0] - geometry.centre(grid), axis=1).argsort()[: most // 2]
+        rows = np.union1d(np.linspace(0, sonar.pings - 1, min(most // 2, sonar.pings)).astype(int), nearest)
+        recorded = lit = np.zeros(len(points), bool)
+        for block in np.array_split(rows, -(-len(rows) * len(points) // 2**18)):
+            more = _seen(sonar.select(block), points)
+            recorded, lit = recorded | more[0], lit | more[1]
+            if lit.mean() >= (0.1 if side == 3 else 0.01):
+                return
+    if recorded.mean() >= 0.01:
         raise InputError(
-            f"the grid lies wholly outside the record in {source}: its echoes would start at samples "
-            f"{earliest.min():.0f} to {latest.max():.0f}, and the record has {sonar.samples}. "
-            "Check --x, --y and --z, which are in metres."
+            "no ping's beam points at the grid. Unless `heading=DEGREES` says otherwise, it looks to the left side of "
+            "the track. Check that, the beam's width, and the grid."
         )
+    earliest, latest = geometry.reach(sonar, grid)
+    raise InputError(
+        f"the grid lies outside the record: its echoes would start at samples {earliest.min():.0f} to "
+        f"{latest.max():.0f}, and the record has {sonar.samples}. Check that the grid, `tx` and `rx` are in metres, "
+        "`start_time` in seconds, `sample_rate` in Hz, and `sound_speed` that of this medium."
+    )
 
 
 def ping_spacing(sonar: Sonar, grid: Grid) -> tuple[float, float]:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from jsas import waveform
-from jsas.io.files import MARK, mark, replacing
+from jsas import conditioning, waveform
+from jsas.errors import InputError
+from jsas.io import writing
 from jsas.recording import Image, Recording
 
 PANEL = 3.2  # inches
@@ -94,11 +95,20 @@ def panels(
     return figure
 
 
+def _envelopes(source: Recording, rows: np.ndarray) -> np.ndarray:
+    """Of the matched-filtered echoes, read a block at a time, and cut down to the peak of each of 2,000 spans."""
+    samples, parts = source.sonar.samples, []
+    for block in np.array_split(rows, min(-(-len(rows) * samples // 2**19), len(rows))):
+        echoes = np.where(np.asarray(source.measured)[block, None], source.echoes[block], 0)
+        envelopes = abs(np.asarray(waveform.matched_filter(conditioning.centred(echoes), source.sonar.pulse)))
+        parts.append(np.maximum.reduceat(envelopes, np.arange(0, samples, -(-samples // 2000)), 1))
+    return np.concatenate(parts)
+
+
 def recording(source: Recording, title: str = "") -> Figure:
     """The matched-filtered echoes of up to 720 pings, and the track from above."""
     rows = np.arange(0, source.sonar.pings, -(-source.sonar.pings // 720))
-    echoes = np.asarray(source.echoes[rows]) * np.asarray(source.measured)[rows, None]
-    (level,), limits, label = Style(60).levels([waveform.matched_filter(echoes, source.sonar.pulse)])
+    (level,), limits, label = Style(60).levels([_envelopes(source, rows)])
     figure = Figure((10, 4), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=[3, 2])
     times = 1e3 * (np.mean(source.sonar.start_time) + np.arange(source.sonar.samples) / source.sonar.sample_rate)
@@ -118,7 +128,10 @@ def recording(source: Recording, title: str = "") -> Figure:
     return figure
 
 
-def save(figure: Figure, path: str | Path, dpi: int = 150) -> None:
-    """Writes a PNG or a PDF, as the path's suffix says, atomically."""
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=dpi, metadata={"Creator": f"{MARK} {mark()[MARK]}"})
+def save(figure: Figure, path: str | Path, dpi: int = 150, *, kind: str = "figure", overwrite: bool = False) -> None:
+    """Writes a PNG, PDF or SVG, as the suffix says. Unless `overwrite` is given, it replaces only its own `kind`."""
+    if (suffix := Path(path).suffix.lower()[1:]) not in figure.canvas.get_supported_filetypes():
+        raise InputError(f"{path} does not end in a kind of picture. End it in .png or .pdf.")
+    with writing.replacing(path, kind, overwrite) as file:
+        figure.savefig(file, format=suffix, dpi=dpi)
+        file.write(f"<!-- {writing.blank(kind)} -->".encode() * (suffix == "svg"))

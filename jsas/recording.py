@@ -15,11 +15,13 @@ class Recording(Pytree):
         `shape`, `dtype` and indexing by rows.
       sonar: the sonar.
       measured: [pings] of bool. The other rows' values are ignored.
+      filled: [pings] of bool, or None: the measured pings that were in fact predicted. Fits leave them out.
     """
 
     echoes: Array
     sonar: Sonar
     measured: Array
+    filled: Array | None = None
 
     @classmethod
     def create(cls, echoes: Array, sonar: Sonar) -> "Recording":
@@ -28,11 +30,16 @@ class Recording(Pytree):
 
     def select(self, pings: Array) -> "Recording":
         """Only some pings, given as indices, a mask or a slice."""
-        return Recording(self.echoes[pings], self.sonar.select(pings), self.measured[pings])
+        filled = None if self.filled is None else self.filled[pings]
+        return Recording(self.echoes[pings], self.sonar.select(pings), self.measured[pings], filled)
 
     def keeping(self, kept: Array) -> "Recording":
         """The same recording, with the pings outside the mask `kept` [pings] counted as not measured."""
         return self.replace(measured=self.measured & kept)
+
+    def unfilled(self) -> "Recording":
+        """With only the pings that were really heard. Held-out error on predicted ones would flatter any fit."""
+        return self if self.filled is None else self.keeping(~self.filled).replace(filled=None)
 
 
 class Image(Pytree):

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jsas import waveform
+from jsas.errors import InputError
 from jsas.pytree import Array, Pytree, origin_for, static
 
 
@@ -61,7 +62,8 @@ class Sonar(Pytree):
         tx: ArrayLike,
         rx: ArrayLike | None = None,
         *,
-        pulse: ArrayLike,
+        pulse: ArrayLike | None = None,
+        band: ArrayLike | None = None,
         sample_rate: float,
         samples: int,
         sound_speed: ArrayLike = 343.0,
@@ -72,8 +74,25 @@ class Sonar(Pytree):
     ) -> "Sonar":
         """From world coordinates on the host; `rx` defaults to `tx`, and scalars are repeated for each ping.
 
+        For echoes that are already compressed, or came from an impulse, give their `band` in Hz in place of a pulse.
         The leaves are float64 NumPy arrays. To put traced values in, use `replace`.
         """
+        if (pulse is None) == (band is None):
+            raise InputError("a sonar needs its `pulse` or, for compressed echoes, their `band`. Give one of them.")
+        if band is not None:
+            band = np.sort(np.asarray(band, float))
+            limits = (max(carrier - sample_rate / 2, 0), carrier + sample_rate / 2)
+            if (
+                band.shape != (2,)
+                or not limits[0] <= band[0] < band[1] <= limits[1]
+                or np.ptp(band) < sample_rate / 900
+            ):
+                raise InputError(
+                    f"`band` is {band.tolist()}, but this `sample_rate` and `carrier` hold {limits[0]:g} to "
+                    f"{limits[1]:g} Hz. Give its two edges, and all of these in Hz, not kHz."
+                )
+            pulse = waveform.band_limited_impulse(band, sample_rate, carrier)
+            start_time = np.add(start_time, len(pulse) // 2 / sample_rate)  # its peak is time zero
         tx = np.asarray(tx, float)
         rx = tx if rx is None else np.asarray(rx, float)
         origin = origin_for(np.concatenate([tx, rx]))
@@ -88,7 +107,7 @@ class Sonar(Pytree):
             rx=rx - origin.sum(0),
             sound_speed=per_ping(sound_speed),
             start_time=per_ping(start_time),
-            pulse=np.asarray(pulse, complex if np.iscomplexobj(pulse) or carrier else float),
+            pulse=np.asarray(pulse, complex if np.iscomplexobj(np.asarray(pulse)) or carrier else float),
             sample_rate=np.asarray(sample_rate, float),
             carrier=np.asarray(carrier, float),
             origin=origin,

@@ -52,6 +52,15 @@ def lfm(
     return window * (jnp.cos(angle) if carrier is None else jnp.exp(1j * angle))
 
 
+def band_limited_impulse(band: Array, sample_rate: float, carrier: float = 0.0) -> np.ndarray:
+    """The shortest pulse [odd] that is flat over a band [2] in Hz, and peaks at 1 on its middle sample. On the host."""
+    low, high = np.subtract(band, carrier) / sample_rate
+    half = int(min(6 / (high - low), 2**15))  # its edges then take about a fifth of the band
+    n = np.arange(-half, half + 1)
+    pulse = np.sinc((high - low) * n) * np.kaiser(len(n), 4) * np.exp(1j * np.pi * (low + high) * n)
+    return pulse if carrier else pulse.real
+
+
 def analytic_spectrum(signal: Array, length: int) -> Array:
     """The FFT [..., length] of a zero-padded signal; one-sided and doubled if the signal is real."""
     spectrum = jnp.fft.fft(signal, length)

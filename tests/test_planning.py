@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jsas
-from jsas import diagnostics, geometry, planning
+from jsas import geometry, planning
 from jsas.tasks import synthetic
 from tests import rigs
 
@@ -34,17 +34,3 @@ def test_reach_bounds_every_pixel():
     earliest, latest = geometry.reach(sonar, grid)
     assert (earliest <= delays.min(0) + 1e-3).all()
     np.testing.assert_allclose(latest, delays.max(0), atol=1e-3)
-
-
-def test_diagnostics_name_the_faulty_pings_and_no_others():
-    recording = rigs.recorded()
-    assert diagnostics.examine(recording).messages() == []
-    recording.echoes[3], recording.echoes[20] = 0, recording.echoes[20] * 30
-    recording.echoes[40] = recording.echoes[40].clip(*np.percentile(recording.echoes[40], [4, 96]))
-    faults = diagnostics.examine(recording.keeping(np.arange(60) != 9))
-    assert [rows.tolist() for rows in (faults.missing, faults.dead, faults.outlying, faults.clipped)] == [
-        [9],
-        [3],
-        [20],
-        [40],
-    ]

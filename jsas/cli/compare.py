@@ -5,12 +5,12 @@ from typing import Any
 
 from absl import flags
 
-from jsas import io, metrics, parallel, planning
+from jsas import io, metrics, parallel
 from jsas.cli import options
 from jsas.cli.job import HDF5, Job
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.io import hdf5, lpips, report, sources
+from jsas.io import lpips, report, sources
 from jsas.recording import Image, Recording
 from jsas.tasks import images, pings
 
@@ -23,13 +23,15 @@ def define(values: flags.FlagValues) -> None:
         "lpips": (str, "Add LPIPS, with VGG-16 from `hub` or from this folder."),
         "absolute": (bool, "Draw the values as they are. Default: each panel over its own peak."),
     }
-    options.define(values, own | options.GRID | options.PICTURE)
+    options.define(
+        values, own | options.OVERWRITE | {"insist": options.READING["insist"]} | options.GRID | options.PICTURE
+    )
 
 
 def _read(job: Job, path: str) -> Any:
     if Path(path).suffix.lower() in sources.PICTURES:
         return io.read_scene(path)
-    return io.read_image(path) if io.holds_image(path) else job.recording(path)
+    return job.source(path).image() if job.source(path).holds_image else job.source(path).recording()
 
 
 def _images(job: Job, files: dict[str, Any]) -> dict[str, Image]:
@@ -41,8 +43,7 @@ def _images(job: Job, files: dict[str, Any]) -> dict[str, Image]:
     found = dict(files)
     for path, recording in recordings.items():
         grid = grid or job.grid(recording.sonar, path=path)
-        planning.check_reach(recording.sonar, grid, path)
-        found[path] = parallel.to_host(images.image(recording, grid))
+        found[path] = parallel.to_host(images.image(job.screened(recording, grid, path), grid, insist=True))
     unplaced = [path for path, image in found.items() if grid and not image.placed and image.grid.shape == grid.shape]
     return found | {path: found[path].replace(grid=grid) for path in unplaced}
 
@@ -73,8 +74,7 @@ def _held_out(path: str, source: Any, truth: Any, grid: Grid) -> dict[str, float
     """The error on filled pings that the truth has, or else the one that the fit recorded."""
     if Path(path).suffix.lower() not in HDF5:
         return {}
-    with hdf5.opened(Path(path)) as file:
-        filled = file["filled"][()] if "filled" in file else None
+    filled = getattr(source, "filled", None)
     comparable = filled is not None and isinstance(truth, Recording) and truth.echoes.shape == source.echoes.shape
     if comparable and (known := filled & truth.measured).any():
         window = pings.window(truth.sonar, grid)
@@ -87,13 +87,13 @@ def _held_out(path: str, source: Any, truth: Any, grid: Grid) -> dict[str, float
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, truth = job.out(".png", ".pdf", beside=(".png", ".csv", ".md")), job.flags.truth
+    out, truth = job.out("comparison", ".png", ".pdf", beside=(".png", ".csv", ".md")), job.flags.truth
     if not truth:
         job.refuse(["lpips"], "without --truth")
     weights = job.flags.lpips and lpips.load(job.flags.lpips)
     files = {path: _read(job, path) for path in [truth] * bool(truth) + job.inputs}
     found, rows, shown = _images(job, files), [], {}
-    scene = isinstance(files.get(truth), Recording) and io.stored_grid(truth) and io.read_scene(truth)
+    scene = isinstance(files.get(truth), Recording) and job.source(truth).stored_grid() and io.read_scene(truth)
     for path in job.inputs:
         row: dict[str, Any] = {"file": path}
         if truth:
@@ -105,7 +105,7 @@ def run(job: Job) -> None:
             shown[f"True {against}"] = reference
         rows.append(row | _sharpness(found[path]) | _held_out(path, files[path], files.get(truth), found[path].grid))
     print(report.markdown(rows))
-    report.write(out, rows)
+    report.write(out, rows, bool(job.flags.overwrite))
     short = len({Path(path).name for path in job.inputs}) == len(job.inputs)
     job.draw(
         out, shown | {Path(path).name if short else path: found[path] for path in job.inputs}, not job.flags.absolute

@@ -1,7 +1,6 @@
 """jsas convert: any readable recording to our format, and results to MATLAB's and NumPy's."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from absl import flags
 from jsas import io
 from jsas.cli import options
 from jsas.cli.job import HDF5, Job
-from jsas.errors import InputError
-from jsas.io import arrays, schema
+from jsas.errors import InputError, caution
+from jsas.io import arrays, names, schema
 from jsas.recording import Image
 
 
@@ -24,12 +23,14 @@ def define(values: flags.FlagValues) -> None:
             "NX,NY[,NZ]: render the input's fitted field anew.",
         ),
     }
-    options.define(values, own | options.READING | options.LOSS)
+    options.define(values, own | options.OVERWRITE | options.READING | options.LOSS)
 
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, path = job.out(*HDF5, *arrays.SUFFIXES, beside=()), Path(job.inputs[0])
+    source, path = job.source(), job.source().path
+    kind = "rendered field" if job.flags.render else "converted image" if source.holds_image else "converted recording"
+    out = job.out(kind, *HDF5, *arrays.SUFFIXES, beside=())
     data: Any
     if job.flags.render:
         job.refuse([*options.READING, *options.LOSS], "with --render")
@@ -39,11 +40,13 @@ def run(job: Job) -> None:
         if any(had == 1 for had in field.grid.shape):
             raise InputError(f"the field in {path} is one pixel wide, so it has no extent to render.")
         data = field.render(job.flags.render)
-    elif io.holds_image(path):
+    elif source.holds_image:
         job.refuse(options.LOSS, f"to {path}, which is an image")
-        data = io.read_image(path, **job.given(options.READING))
+        data = source.image()
+        if "image" not in source.known and len(source.known | source.others) > 1:
+            caution(f"{path} is taken for a bare image. As a recording, {names.lacking(source.known, source.others)}")
     else:
-        data = job.thinned(job.recording())
+        data = job.screened(source.recording())
 
     named = schema.sonar_arrays(data.sonar) if data.sonar else {}
     if isinstance(data, Image):
@@ -51,6 +54,7 @@ def run(job: Job) -> None:
         named |= {} if data.mask is None else {"mask": data.mask}
     else:
         named |= {"echoes": data.echoes, "measured": data.measured}
+        named |= {} if data.filled is None else {"filled": data.filled}
     extras, result = ({}, None) if job.flags.render else job.rest(named)
     if out.suffix.lower() in HDF5:
         job.save(out, data, result, extras)
@@ -58,5 +62,5 @@ def run(job: Job) -> None:
         named |= {name.replace("/", "_"): value for name, value in extras.items()}
         named |= {"echoes": data.echoes[:]} if "echoes" in named else {}
         named |= {"settings": json.dumps(result.settings)} if result else {}
-        arrays.write(out, named, "image" if "image" in named else "echoes")
+        arrays.write(out, named, "image" if "image" in named else "echoes", **job.writing(out))
         print(f"wrote {out}")

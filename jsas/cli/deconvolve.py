@@ -8,7 +8,7 @@ from absl import flags
 from jsas import io, parallel, planning
 from jsas.cli import fitting, options
 from jsas.cli.job import Job, check_memory
-from jsas.errors import InputError
+from jsas.errors import InputError, caution, naming
 from jsas.recording import Image
 from jsas.tasks import images, methods
 
@@ -39,10 +39,11 @@ def define(values: flags.FlagValues) -> None:
 def _image(job: Job) -> Image:
     """An image has its own grid. A bare array takes its extent from --x and --y."""
     path, extent = job.inputs[0], job.given(options.GRID)
-    image = io.read_image(path, **job.given(options.READING))
+    image = job.source().image()
     job.refuse([*options.LOSS, *(extent if image.placed else ["pixels"])], f"to {path}, which is already an image")
     if image.sonar:
-        planning.check_reach(image.sonar, image.grid, path)
+        with naming(path):
+            planning.check_seen(image.sonar, image.grid)
     elif job.flags.psf is None:
         raise InputError(f"{path} does not carry the sonar that made it. Give its point spread function with --psf.")
     counts = zip("xyz", image.grid.shape[::-1], strict=False)
@@ -70,24 +71,34 @@ def _psf(path: str, image: Image) -> np.ndarray:
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, method = job.out(), job.flags.method
+    out, method = job.out("deconvolved scene"), job.flags.method
     work = "directional" if job.flags.reflectivity == "directional" else "fit"
     choices = job.given([*options.METHOD, *OWN, *{"seed"} & methods.DECONVOLVERS[method]])
     source: Any
-    if io.holds_image(job.inputs[0]):
+    if job.source().holds_image or "echoes" not in job.source().known:
         source = image = _image(job)
         check_memory(None, image.grid, work)
     else:
-        whole = job.recording()
+        whole = job.source().recording().unfilled()
         grid = job.grid(whole.sonar, work)
-        source = job.thinned(whole, grid)
-        image = parallel.to_host(images.image(source, grid))
+        source = job.screened(whole, grid)
+        image = parallel.to_host(images.image(source, grid, insist=True))
     psf = job.flags.psf and _psf(job.flags.psf, image)
     start = job.flags.start and io.read_field(job.flags.start)
     with fitting.monitored(job, source, psf, start and start.params) as monitor:
         result = methods.deconvolve(
-            source, image.grid, method, psf=psf, monitor=monitor, **choices, **{"start": start} if start else {}
+            source,
+            image.grid,
+            method,
+            psf=psf,
+            monitor=monitor,
+            insist=True,
+            **choices,
+            **{"start": start} if start else {},
         )
+    if isinstance(source, Image) and np.any(job.source().known.get("filled", False)):
+        result.settings.pop("held_out_db", None)
+        caution(f"{job.inputs[0]} was made from predicted pings, so no held-out error can be given. Use the recording.")
     fitting.report(result.settings)
     scene = image.replace(values=result.scene)
     job.save(out, scene, result)

@@ -20,12 +20,12 @@ def define(values: flags.FlagValues) -> None:
         "pixels": (options.number(int, 16, 512), "Along each side, 2 mm apart.", "101"),
         "seed": options.LOSS["seed"],
     }
-    options.define(values, own | options.PICTURE)
+    options.define(values, own | options.OVERWRITE | options.PICTURE)
 
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, side, monitor = job.out(), job.flags.pixels, fitting.Progress()
+    out, side, monitor = job.out("demonstration"), job.flags.pixels, fitting.Progress()
     extent = (1 - side) / 1e3, (side - 1) / 1e3
     grid = Grid.from_extent(extent, extent, (side, side))
     recording, truth = synthetic.observe(job.flags.scene, grid, synthetic.turntable(), 20, job.flags.seed, parts=3)

@@ -30,27 +30,27 @@ def define(values: flags.FlagValues) -> None:
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, whole, method = job.out(), job.recording(), job.flags.method
+    out, whole, method = job.out("filled recording"), job.source().recording().unfilled(), job.flags.method
     grid = job.grid(whole.sonar, "directional" if job.flags.reflectivity == "directional" else "fit")
-    recording = job.thinned(whole, grid)
+    recording = job.screened(whole, grid)
     if recording.measured.all():
         raise InputError(
             f"{job.inputs[0]} has no missing ping. To try filling, leave some out with --keep_every or --gap."
         )
     choices = job.given([*options.METHOD, *OWN, *{"seed"} & methods.FILLERS[method]])
     with fitting.monitored(job, recording) as monitor:
-        result = methods.fill(recording, grid, method, monitor=monitor, **choices)
+        result = methods.fill(recording, grid, method, monitor=monitor, insist=True, **choices)
     fitting.report(result.settings)
 
     echoes = np.asarray(result.echoes)
     predicted = ~recording.measured & echoes.any(1)  # a silent ping would only dim the image
-    filled = Recording(echoes, recording.sonar, recording.measured | predicted)
-    pictures = {"Measured pings": images.image(recording, grid), f"Filled ({method})": images.image(filled, grid)}
-    if (dropped := whole.measured & ~recording.measured).any() and job.flags.drop is None:
+    filled = Recording(echoes, recording.sonar, recording.measured | predicted, predicted)
+    pictures = {"Measured pings": recording, f"Filled ({method})": filled}
+    if (dropped := whole.measured & ~recording.measured).any() and job.given(set(options.LOSS) - {"seed"}):
         window = pings.window(recording.sonar, grid)
         error = metrics.held_out_error(echoes[dropped, window], pings.filled(whole, echoes)[dropped, window])
         runtime.say(f"error on the {dropped.sum()} pings left out, where the grid reaches: {error:.1f} dB")
-        pictures["All pings"] = images.image(whole, grid)
+        pictures["All pings"] = whole
     scene = None if result.scene is None else Image(result.scene, grid)
-    job.save(out, filled, result, {"filled": predicted}, scene)
-    job.draw(out, parallel.to_host(pictures))
+    job.save(out, filled, result, scene=scene)
+    job.draw(out, parallel.to_host({title: images.image(own, grid, insist=True) for title, own in pictures.items()}))

@@ -1,7 +1,6 @@
 """What the commands that fit have in common: progress, checkpoints, and saying what was chosen."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 from jsas import train
 from jsas.cli import options, runtime
 from jsas.cli.job import Job
+from jsas.errors import caution
 
-FREE_TO_CHANGE = {"out", *options.CHECKPOINT, *options.PICTURE, *options.HOSTS, "background", "psf", "start"}
+FREE_TO_CHANGE = {*options.OUT, *options.CHECKPOINT, *options.PICTURE, *options.HOSTS, "background", "psf", "start"}
 """When resuming. Files may move, since their contents are checked."""
 
 
@@ -47,9 +47,10 @@ def monitored(job: Job, *data: Any) -> Iterator[train.Monitor]:
     identity = {
         "the command": job.name,
         "the data's checksum": checkpoint.digest(*data),
-        **json.loads(json.dumps(settings)),
+        **settings,
     }
-    with checkpoint.Checkpoint(job.flags.checkpoint, identity, job.flags.checkpoint_every, Progress()) as monitor:
+    folder, every = job.flags.checkpoint, job.flags.checkpoint_every
+    with checkpoint.Checkpoint(folder, identity, every, Progress(), bool(job.flags.overwrite)) as monitor:
         if monitor.resumed_from:
             runtime.say(f"resuming from step {monitor.resumed_from}")
         job.resumed_from = monitor.resumed_from
@@ -66,4 +67,4 @@ def report(settings: dict[str, Any]) -> None:
     if settings.get("reflectivity") == "none":
         runtime.say("No scene predicted the held-out data, so nothing was changed. Check the grid and `jsas info`.")
     elif settings.get("held_out_db", -np.inf) > -1:
-        runtime.say("caution: this scene explains little of the data.")
+        caution("this scene explains little of the data.")

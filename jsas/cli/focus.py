@@ -6,6 +6,7 @@ from absl import flags
 from jsas import parallel
 from jsas.cli import fitting, options, runtime
 from jsas.cli.job import Job
+from jsas.errors import caution
 from jsas.tasks import focusing, images, pings
 from jsas.tasks.result import Result
 
@@ -39,21 +40,25 @@ def _in_words(name: str, value: np.ndarray) -> str:
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, whole = job.out(), job.recording()
+    out, whole = job.out("focused recording"), job.source().recording()
     grid = job.grid(whole.sonar, "fit")
-    recording, (rest, _) = job.thinned(whole, grid), job.rest(["echoes", "measured", "losses"])
+    recording, (rest, _) = job.screened(whole, grid), job.rest(["echoes", "measured", "filled", "losses"])
     bounds = {name: float(size) for name, size in (bound.split(":") for bound in job.flags.bounds or ())}
     with fitting.monitored(job, recording) as monitor:
-        found = focusing.focus(recording, grid, job.flags.solve, bounds=bounds, steps=job.flags.steps, monitor=monitor)
+        found = focusing.focus(
+            recording, grid, job.flags.solve, bounds=bounds, steps=job.flags.steps, monitor=monitor, insist=True
+        )
     words = {name: _in_words(name, value) for name, value in found.corrections.items()}
     words["sharpness"] = "{:.1f} to {:.1f}".format(*found.sharpness)
     words["held-out error"] = "{:.1f} to {:.1f} dB".format(*found.held_out_error)
-    runtime.say(
-        "\n".join([*(f"{name}: {text}" for name, text in words.items()), *(f"caution: {d}" for d in found.doubts)])
-    )
+    runtime.say("\n".join(f"{name}: {text}" for name, text in words.items()))
+    for doubt in found.doubts:
+        caution(doubt)
 
     focused = recording.replace(sonar=found.sonar)
-    pictures = parallel.to_host({"Before": images.image(recording, grid), "Focused": images.image(focused, grid)})
+    pictures = parallel.to_host(
+        {"Before": images.image(recording, grid, insist=True), "Focused": images.image(focused, grid, insist=True)}
+    )
     focused = focused.replace(echoes=pings.filled(recording, np.zeros(recording.echoes.shape, np.float32)))
     arrays = {name: value for name, value in rest.items() if not name.startswith("corrections/")}
     arrays |= {f"corrections/{name}": value for name, value in found.corrections.items()}

@@ -21,14 +21,16 @@ def define(values: flags.FlagValues) -> None:
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, whole = job.out(), job.recording()
+    out, whole = job.out("delay-and-sum image"), job.source().recording()
     grid = job.grid(whole.sonar)
-    recording = job.thinned(whole, grid)
-    image = parallel.to_host(images.image(recording, grid, partial(runtime.bar, unit="block")))
+    recording = job.screened(whole, grid)
+    image = parallel.to_host(images.image(recording, grid, partial(runtime.bar, unit="block"), insist=True))
     pictures, arrays = {"Delay-and-sum": image}, {}
     if job.flags.looks:
-        angles, looks = parallel.to_host(images.looks(recording, grid, job.flags.looks))
+        angles, looks = parallel.to_host(images.looks(recording, grid, job.flags.looks, insist=True))
         arrays = {"looks": np.stack([look.values for look in looks]), "look_angles": angles}
         pictures |= {f"Look {k + 1}, from {angles[k]:.0f}°": look for k, look in enumerate(looks)}
+    if recording.filled is not None:
+        arrays["filled"] = recording.filled[recording.measured]
     job.save(out, image, arrays=arrays)
     job.draw(out, pictures)

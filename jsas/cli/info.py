@@ -1,7 +1,6 @@
 """jsas info: what a file holds, what is wrong with it, and what it can resolve."""
 
 import shlex
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +8,16 @@ from absl import flags
 
 from jsas import diagnostics, geometry, io, planning
 from jsas.cli import options
-from jsas.cli.job import HDF5, Job
-from jsas.errors import InputWarning
+from jsas.cli.job import Job
 from jsas.grid import Grid
+from jsas.io import names
 from jsas.sonar import Sonar
 
 
 def define(values: flags.FlagValues) -> None:
     """Defines the command's flags."""
     own = {"out": (str, "The picture to write. Default: the input's name with -info.png, in this folder.")}
-    options.define(values, own | options.GRID | options.READING | options.PICTURE)
+    options.define(values, own | options.OVERWRITE | options.GRID | options.READING | options.LOSS | options.PICTURE)
 
 
 def _grid(grid: Grid) -> str:
@@ -63,32 +62,34 @@ def run(job: Job) -> None:
 
     path = Path(job.inputs[0])
     job.flags["out"].value = job.flags.out or f"{path.stem or path.resolve().name}-info.png"
-    out, faults = job.out(".png", ".pdf"), None
-    if io.holds_image(path):
-        job.refuse(options.GRID, f"to {path}, which is already an image")
-        image = io.read_image(path, **job.given(options.READING))
+    out, faults = job.out("picture from info", ".png", ".pdf"), None
+    source = job.source()
+    if source.holds_image:
+        job.refuse([*options.GRID, *options.LOSS], f"to {path}, which is already an image")
+        image = source.image()
         lines = {
             "image": f"{image.values.dtype}, peak {abs(image.values).max():.4g}",
             "grid": _grid(image.grid) if image.placed else f"{image.grid.shape}, with no axes",
         }
         lines |= _sonar(image.sonar, image.grid) if image.sonar else {}
+        if "image" not in source.known:
+            lines["as echoes"] = names.lacking(source.known, source.others)
     else:
         job.refuse(["db", "cut_x", "cut_y"], "to the picture of a recording")
-        with warnings.catch_warnings(record=True) as heard:
-            warnings.simplefilter("always", InputWarning)
-            recording = job.recording()
-        grid, count = job.grid(recording.sonar, None), int(recording.measured.sum())
+        recording = source.recording()
+        grid = job.grid(recording.sonar, None)
+        recording = job.thinned(recording, grid) if recording.measured.any() else recording
+        count = int(recording.measured.sum())
         lines = {
             "recording": f"{recording.sonar.pings} pings of {recording.echoes.dtype}, {count} measured",
             "grid": _grid(grid),
         }
         lines |= _sonar(recording.sonar.select(recording.measured) if count else recording.sonar, grid)
-        faults = [str(w.message) for w in heard if w.category is InputWarning] + diagnostics.examine(
-            recording
-        ).messages()
-    made = io.read_attributes(path) if path.suffix.lower() in HDF5 else {}
+        faults = [*job.cautions, *map(options.as_flags, diagnostics.examine(recording, grid).messages())]
+    made = io.read_attributes(path) if "@jsas_version" in source.others else {}
     lines |= {"made by": shlex.join(made["command"])} if "command" in made else {}
     lines |= {"settings": ", ".join(f"{k}={v}" for k, v in made["settings"].items())} if "settings" in made else {}
+    lines |= {"cautions": " ".join(made["cautions"])} if made.get("cautions") else {}
     print("\n".join(f"{name + ':':14}{text}" for name, text in lines.items()))
     if faults is None:
         job.draw(out, {path.name: image})

@@ -1,7 +1,9 @@
-"""One run of a command: its inputs and grid, and outputs that record how they were made and overwrite no input."""
+"""One run of a command: its inputs and grid, and outputs that record how they were made and destroy nothing."""
 
 import contextlib
 import dataclasses
+import sys
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +12,12 @@ import jax
 import numpy as np
 from absl import flags
 
-from jsas import geometry, io, parallel, planning
-from jsas.cli import options, outputs, runtime
-from jsas.errors import InputError
+from jsas import diagnostics, geometry, parallel, planning
+from jsas.cli import hosts, options, runtime
+from jsas.errors import InputError, InputWarning, KernelWarning, contradiction, naming
 from jsas.grid import Grid
-from jsas.io import hdf5, schema
+from jsas.io import hdf5, report, sources, writing
+from jsas.io.rows import Rows
 from jsas.recording import Image, Recording
 from jsas.sonar import Sonar
 from jsas.tasks import missing
@@ -31,6 +34,9 @@ class Job:
     inputs: list[str]
     flags: flags.FlagValues
     files: contextlib.ExitStack
+    cautions: list[str] = dataclasses.field(default_factory=list)
+    opened: dict[str, sources.Source] = dataclasses.field(default_factory=dict)
+    kinds: dict[str, str] = dataclasses.field(default_factory=dict)  # of the files to be written, by their suffixes
     resumed_from: int = 0
 
     def given(self, names: Iterable[str]) -> dict[str, Any]:
@@ -41,27 +47,46 @@ class Job:
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
         """Refuses flags that would otherwise be silently ignored."""
-        if unusable := sorted(set(self.given(names)) - {"seed"}):
+        if unusable := sorted(set(self.given(names)) - {"seed", "insist"}):
             raise InputError(f"--{unusable[0]} does not apply {reason}. Leave it out.")
 
-    def out(self, *suffixes: str, beside: Sequence[str] = (".png",)) -> Path:
-        """The output's path, once it and the files `beside` it are known to be safe to write."""
+    def out(self, kind: str, *suffixes: str, beside: Sequence[str] = (".png",)) -> Path:
+        """The output's path, once it and the files `beside` it are known to be safe to write.
+
+        Each replaces only an earlier file of its own kind.
+        """
         if self.given(["cut_x"]):
             self.refuse(["cut_y"], "together with --cut_x")
+        suffixes = suffixes or HDF5
+        if not self.flags.out or Path(self.flags.out).suffix.lower() not in suffixes:
+            raise InputError(f"--out must name the file to write, ending in {' or '.join(suffixes)}.")
+        out, picture = writing.local(self.flags.out), kind if ".png" in suffixes else "picture of a result"
+        others = {".png": picture, ".pdf": picture, ".csv": report.KIND, ".md": report.KIND}
+        wanted = [*beside, *[".pdf"] * bool(self.given(["pdf"]).get("pdf"))]
+        self.kinds = {suffix: others[suffix] for suffix in wanted} | {out.suffix: kind}
         inputs = [*self.inputs, *self.given(["background", "psf", "truth", "start"]).values()]
-        return outputs.checked(
-            self.flags.out, suffixes or HDF5, [*beside, *[".pdf"] * len(self.given(["pdf"]))], inputs
-        )
+        for suffix, own in reversed(self.kinds.items()):
+            writing.claim(out.with_suffix(suffix), own, bool(self.flags.overwrite), inputs)
+        if folder := self.given(["checkpoint"]).get("checkpoint"):
+            from jsas.io import steps
 
-    def recording(self, path: str | None = None) -> Recording:
-        """The input, with its echoes still on disk."""
-        return self.files.enter_context(io.open_recording(path or self.inputs[0], **self.given(options.READING)))
+            steps.claim(folder, bool(self.flags.overwrite))
+        return out
+
+    def source(self, path: str | None = None) -> sources.Source:
+        """An input, opened once, with the reading flags."""
+        path = path or self.inputs[0]
+        if path not in self.opened:
+            self.opened[path] = self.files.enter_context(sources.opened(path, **self.given(options.READING)))
+        return self.opened[path]
 
     def grid(self, sonar: Sonar, work: str | None = "image", path: str | None = None) -> Grid:
-        """The grid from the flags and the recording, checked against the record and, for `work`, the memory."""
-        given, stored = self.given(options.GRID), io.stored_grid(path or self.inputs[0])
+        """The grid from the flags and the recording, checked for `work` against the memory."""
+        given, stored = self.given(options.GRID), self.source(path).stored_grid()
+        with naming(path or self.inputs[0]):
+            for words in diagnostics.scale.of_sonar(sonar) if work and not self.flags.insist else ():
+                contradiction(words, False)  # before it can lead to a senseless grid
         grid = stored if stored and not given else planning.grid_for(sonar, **extent_of(stored, given) | given)
-        planning.check_reach(sonar, grid, path or self.inputs[0])
         for name, (low, high) in zip(("cut_x", "cut_y"), grid.world_bounds().T, strict=False):
             if not low <= self.given([name]).get(name, low) <= high:
                 raise InputError(f"--{name} is off the grid. Give a value from {low:g} to {high:g} m.")
@@ -76,7 +101,6 @@ class Job:
             kept &= missing.every(pings, given["keep_every"])
         if "drop_random" in given:
             kept &= missing.at_random(pings, given["drop_random"], given["seed"])
-        kept &= missing.without(pings, given.get("drop", ()))
         for name in {"gap", "arc"} & set(given):
             middle = geometry.centre(grid or planning.grid_for(recording.sonar))
             kept &= getattr(missing, name)(np.rad2deg(geometry.look_angles(recording.sonar, middle)), *given[name])
@@ -84,37 +108,45 @@ class Job:
             raise InputError(
                 f"no ping of {self.inputs[0]} is measured and kept. Check `measured`, and the flags that drop pings."
             )
-        return Recording(schema.CheckedRows(Path(self.inputs[0]), recording.echoes, kept), recording.sonar, kept)
+        rows = Rows(Path(self.inputs[0]), recording.echoes, kept, np.zeros(pings, int), recording.sonar.samples)
+        return recording.replace(echoes=rows, measured=kept)
+
+    def screened(self, recording: Recording, grid: Grid | None = None, path: str | None = None) -> Recording:
+        """The thinned recording, once it has been examined. Tasks need not then examine it again."""
+        with naming(path or self.inputs[0]):
+            return diagnostics.screened(self.thinned(recording, grid), grid, self.flags.insist)
 
     def provenance(self) -> dict[str, Any]:
         """The attributes from which a result can be made again."""
         present = [
             self.flags[name].serialize()
             for name in self.flags
-            if self.flags[name].present and name not in options.HOSTS
+            if self.flags[name].present and name not in (*options.HOSTS, "overwrite")
         ]
         return {
             "command": ["jsas", self.name, *self.inputs, *present],
             "flags": self.flags.flag_values_dict(),
+            "cautions": self.cautions,
             "jax_version": jax.__version__,
             "devices": parallel.device_count(),
             "resumed_from": self.resumed_from,
         }
 
+    def writing(self, out: Path) -> dict[str, Any]:
+        """What a writer needs to know of a file that `out` has claimed."""
+        return {"kind": self.kinds[out.suffix], "overwrite": bool(self.flags.overwrite)}
+
     def save(self, out: Path, data: Image | Recording, *parts: Any, **named: Any) -> None:
         """Writes an image or a recording, from the first process only."""
         if jax.process_index() == 0:
             write: Any = hdf5.write_image if isinstance(data, Image) else hdf5.write_recording
-            write(out, data, *parts, **named, **self.provenance())
+            write(out, data, *parts, **named, **self.writing(out), **self.provenance())
             print(f"wrote {out}")
 
     def rest(self, known: Iterable[str]) -> tuple[dict[str, Any], Result | None]:
         """What else the input holds, if it is one of our files, for a command that passes it on."""
-        path = Path(self.inputs[0])
-        arrays, result = hdf5.read_rest(path, set(known)) if path.suffix.lower() in HDF5 else ({}, None)
-        if "filled" in arrays:
-            self.refuse(options.LOSS, f"to {path}, whose pings are partly predicted")
-        return arrays, result
+        path = self.source().path
+        return hdf5.read_rest(path, set(known)) if path.suffix.lower() in HDF5 else ({}, None)
 
     def draw(self, out: Path, images: Mapping[str, Image], normalise: bool = False, columns: int | None = None) -> None:
         """Draws the images in a picture beside the output."""
@@ -128,9 +160,19 @@ class Job:
         """Saves a figure beside the output."""
         from jsas import plot
 
-        for suffix in (".png", ".pdf") if self.flags.pdf or out.suffix.lower() == ".pdf" else (".png",):
-            plot.save(figure, out.with_suffix(suffix))
-            print(f"wrote {out.with_suffix(suffix)}")
+        for path in (out.with_suffix(suffix) for suffix in self.kinds if suffix.lower() in (".png", ".pdf")):
+            plot.save(figure, path, **self.writing(path))
+            print(f"wrote {path}")
+
+    def hear(self, message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+        """Shows a warning. A caution is shown once, and kept for the output."""
+        words = options.as_flags(str(message))
+        if category is InputWarning:
+            if words not in self.cautions and jax.process_index() == 0:
+                print(f"caution: {words}", file=sys.stderr)
+                self.cautions.append(words)
+        elif not runtime.repair_cache(words):
+            print(f"{'note' if category is KernelWarning else category.__name__}: {words}", file=sys.stderr)
 
 
 def extent_of(grid: Grid | None, given: dict[str, Any]) -> dict[str, Any]:
@@ -143,23 +185,24 @@ def extent_of(grid: Grid | None, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_memory(sonar: Sonar | None, grid: Grid, work: str) -> None:
-    """Refuses a job that this machine plainly cannot hold."""
-    import psutil
-
-    needed, there = planning.memory(sonar, grid, work) / jax.process_count(), psutil.virtual_memory().total
+    """Refuses a job that this process plainly cannot hold."""
+    needed, there = planning.memory(sonar, grid, work) / jax.process_count(), runtime.memory_limit()
     if jax.default_backend() == "cpu" and needed > there:
         raise InputError(
-            f"{' × '.join(map(str, grid.shape[::-1]))} pixels need about {needed / 1e9:.0f} GB, and this machine has "
-            f"{there / 1e9:.0f}. Lower --pixels, or use fewer pings."
+            f"{' × '.join(map(str, grid.shape[::-1]))} pixels need about {needed / 1e9:.1f} GB, and this job may use "
+            f"{there / 1e9:.1f}. Lower --pixels, or use fewer pings."
         )
 
 
 @contextlib.contextmanager
 def started(name: str, inputs: list[str], values: flags.FlagValues) -> Iterator[Job]:
     """The job, joined to its other hosts, with every device in use."""
-    with contextlib.ExitStack() as files:
+    with contextlib.ExitStack() as files, warnings.catch_warnings():
+        job = Job(name, inputs, values, files)
+        warnings.simplefilter("always", InputWarning)
+        warnings.showwarning = job.hear
         runtime.keep_compilations()
         if "coordinator" in values:
-            runtime.join_hosts(*(values[flag].value for flag in options.HOSTS))
+            hosts.join(*(values[flag].value for flag in options.HOSTS))
         files.enter_context(parallel.all_devices())
-        yield Job(name, inputs, values, files)
+        yield job

@@ -1,14 +1,17 @@
 """Finds the command, parses its flags, and reports failures in words. It imports JAX only to run a command."""
 
 import importlib
+import os
+import re
+import signal
 import sys
-import warnings
+import time
 from collections.abc import Sequence
-from typing import Any
 
 from absl import flags
 
-from jsas.errors import InputError, InputWarning, JsasError, Stopped
+from jsas.cli import options
+from jsas.errors import InputError, JsasError, Stopped
 
 COMMANDS = {
     "demo": ("", "The whole job on a built-in scene"),
@@ -63,23 +66,27 @@ def run(argv: Sequence[str]) -> None:
         command.run(running)
 
 
-def _show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    print(f"warning: {message}" if category is InputWarning else f"{category.__name__}: {message}", file=sys.stderr)
+def _fail(words: str, status: int) -> None:
+    print(f"jsas: {options.as_flags(words)}", file=sys.stderr, flush=True)
+    if status == 1 and "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized():
+        time.sleep(1)  # the others may have the same to say; a normal exit would wait minutes for them if not
+        os._exit(status)
+    sys.exit(status)
 
 
 def main() -> None:
     """The `jsas` program."""
-    warnings.showwarning = _show
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # at once, also inside a kernel; `io.writing` removes any draft
     try:
         run(sys.argv[1:])
     except JsasError as error:
-        print(f"jsas: {error}", file=sys.stderr)
-        sys.exit(143 if isinstance(error, Stopped) else 1)
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except (MemoryError, RuntimeError) as error:
-        if "KeyboardInterrupt" in str(error):  # it arrived inside a kernel
-            sys.exit(130)
-        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
-            raise
-        sys.exit("jsas: out of memory. Lower --pixels, or use more devices; `jsas info` estimates what a job needs.")
+        _fail(str(error), 143 if isinstance(error, Stopped) else 1)
+    except (MemoryError, RuntimeError, ValueError) as error:
+        from jsas.cli import hosts
+
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+            _fail("out of memory. Lower --pixels, or use more devices; `jsas info` estimates what a job needs.", 1)
+        if re.search(hosts.PEER, str(error)):
+            os.write(2, f"{hosts.LOST}\n".encode())  # through the filter, which says it only once
+            os._exit(1)
+        raise

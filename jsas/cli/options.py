@@ -1,6 +1,7 @@
 """The flags that commands share, in groups. A flag left at None leaves the choice to the file or the method."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -66,8 +67,18 @@ def define(values: flags.FlagValues, table: dict[str, tuple]) -> None:
             flags.DEFINE(_Parser(kind), name, default[0] if default else None, words, values, _Serializer())
 
 
+def as_flags(message: str) -> str:
+    """A library's message, with the options that it names as flags.
+
+    >>> as_flags("Give `drop=4,7`, or `insist=True`.")
+    'Give --drop=4,7, or --insist.'
+    """
+    return re.sub(r"`([a-z_]+)(?:=True|(=[^` ]+))`", lambda match: f"--{match[1]}{match[2] or ''}", message)
+
+
 REAL, POSITIVE, COUNT, SEED = number(), number(float, 1e-12), number(int, 1), number(int, 0, 2**31 - 1)
-OUT = {"out": (str, "The file to write.")}
+OVERWRITE = {"overwrite": (bool, "Replace whatever is in the way, except an input.")}
+OUT = {"out": (str, "The file to write."), **OVERWRITE}
 READING = {
     "background": (str, "A turntable folder of the empty scene, to subtract."),
     "channel": (several(COUNT), "The microphones, from 1; several are imaged together. Default: 1."),
@@ -89,10 +100,13 @@ READING = {
     "heading": (REAL, "Of the beam, degrees from +x. Default: to the left of the track."),
     "spreading": (bool, "Model spreading loss."),
     "remove_mean": (bool, "Subtract the mean across pings. This also erases a centred, round target."),
+    "band": (several(number(float, 0), 2), "LOW,HIGH in Hz, in place of the pulse, for echoes already compressed."),
+    "gate": (several(REAL, 2), "FIRST,LAST: the only part of each record to read, s after the pulse starts."),
+    "drop": (several(number(int, 0)), "Pings to leave out as corrupt, from 0."),
+    "insist": (bool, "Go on, with a caution, where the data contradict the input."),
 }
 LOSS = {
     "keep_every": (COUNT, "Use only every Nth ping."),
-    "drop": (several(number(int, 0)), "Pings to leave out as corrupt, from 0."),
     "drop_random": (number(float, 0, 1), "The share of pings to leave out at random."),
     "gap": (several(REAL, 2), "FIRST,LAST: look angles to leave out, degrees counter-clockwise from +x."),
     "arc": (several(REAL, 2), "FIRST,LAST: the only look angles to use."),

@@ -1,45 +1,49 @@
-"""The process's surroundings: other hosts, the compilation cache, and progress on a terminal."""
+"""The process's surroundings: the compilation cache, its memory, and progress on a terminal."""
 
+import contextlib
+import glob
 import os
+import re
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
 import platformdirs
 from tqdm import tqdm
 
-from jsas.errors import InputError
-
 
 def keep_compilations() -> None:
-    """Keeps compiled programs in the user's cache folder, unless JAX has been told where to."""
+    """Keeps compiled programs in the user's cache folder, if it can be written and JAX has not been told where to."""
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(platformdirs.user_cache_path("jsas") / "jax"))
+        with contextlib.suppress(OSError):
+            (folder := platformdirs.user_cache_path("jsas") / "jax").mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder) if os.access(folder, os.W_OK) else None)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def join_hosts(
-    coordinator: str | None, processes: int | None, process_id: int | None, distributed: bool | None
-) -> None:
-    """Starts `jax.distributed` from the flags, or from the environment under Slurm's `srun`."""
-    if len({value is None for value in (coordinator, processes, process_id)}) > 1 or (process_id or 0) >= (
-        processes or 1
-    ):
-        raise InputError("give --coordinator, --processes and --process_id together, with the last below the second.")
-    if coordinator:
-        loopback = coordinator if coordinator.startswith(("localhost:", "127.")) else None
-        options: dict[str, Any] = {"coordinator_bind_address": loopback, "cluster_detection_method": "deactivate"}
-        jax.distributed.initialize(coordinator, processes, process_id, **options)
-    elif distributed:
-        try:
-            jax.distributed.initialize()
-        except ValueError as error:
-            raise InputError(
-                "--distributed found no cluster. Give --coordinator, --processes and --process_id."
-            ) from error
-    elif int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) > 1:
-        jax.distributed.initialize(cluster_detection_method="slurm")
+def repair_cache(warning: str) -> bool:
+    """If JAX is warning of a damaged program in its cache, removes it. JAX would compile it anew, but never save it."""
+    if damaged := re.match(r"Error reading persistent compilation cache entry for '([^']+)'", warning):
+        for path in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{glob.escape(damaged[1])}-*-cache"):
+            with contextlib.suppress(OSError):
+                path.unlink()
+    return bool(damaged)
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The bytes that this process may use: the machine's, or the lowest limit on its control group and those above."""
+    import psutil
+
+    limits, listing = [psutil.virtual_memory().total], root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        mount, name = ("memory", "memory.limit_in_bytes") if "memory" in controllers else (controllers, "memory.max")
+        for folder in (Path(group[1:]), *Path(group[1:]).parents):
+            with contextlib.suppress(OSError, ValueError):  # not mounted here, or "max"
+                limits.append(int((root / "sys/fs/cgroup" / mount / folder / name).read_text()))
+    return min(limits)
 
 
 def say(*words: object) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from absl import flags
 
 from jsas import geometry, io, planning, scenes, waveform
-from jsas.cli import options
+from jsas.cli import options, runtime
 from jsas.cli.job import Job, check_memory, extent_of
 from jsas.cli.options import POSITIVE, REAL, number, several
 from jsas.errors import InputError
@@ -59,7 +59,7 @@ def _scene(job: Job) -> Image:
     return io.read_scene(name)
 
 
-def _sonar(given: flags.FlagValues, middle: np.ndarray) -> Sonar:
+def _sonar(given: flags.FlagValues, middle: np.ndarray, pings: int) -> Sonar:
     if 2 * abs(np.subtract(given.band, given.carrier or 0)).max() > given.sample_rate:
         raise InputError(
             f"a --sample_rate of {given.sample_rate:g} Hz would alias this --band. Raise it, or give --carrier."
@@ -67,12 +67,10 @@ def _sonar(given: flags.FlagValues, middle: np.ndarray) -> Sonar:
     if not 4 <= given.duration * given.sample_rate <= schema.MOST_SAMPLES:
         raise InputError(f"--duration is in seconds, and must come to between 4 and {schema.MOST_SAMPLES} samples.")
     if given.track == "circle":
-        passes = [circular_track(given.pings, given.radius, z, arc=given.length or 360) for z in given.height]
+        passes = [circular_track(pings, given.radius, z, arc=given.length or 360) for z in given.height]
     else:
         half = (given.length or 1) / 2
-        passes = [
-            straight_track(given.pings, (-half, -given.radius, z), (half, -given.radius, z)) for z in given.height
-        ]
+        passes = [straight_track(pings, (-half, -given.radius, z), (half, -given.radius, z)) for z in given.height]
     heading = np.concatenate([geometry.left_of_track(track) for track in passes])
     return Sonar.create(
         np.concatenate(passes) + middle * [1, 1, 0],
@@ -90,7 +88,7 @@ def _sonar(given: flags.FlagValues, middle: np.ndarray) -> Sonar:
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, source, given = job.out(beside=()), _scene(job), job.flags
+    out, source, given = job.out("simulated recording", beside=()), _scene(job), job.flags
     scene, extent = source.values, job.given("xyz")
     extent = extent_of(source.grid if source.placed else None, extent) | extent
     x, z = extent.get("x", (-0.1, 0.1)), extent.get("z", (0.0,))
@@ -100,13 +98,15 @@ def run(job: Job) -> None:
         )
     half = np.ptp(x) / 2 * (scene.shape[-2] - 1) / max(scene.shape[-1] - 1, 1)
     y = extent.get("y", (-half, half))
-    sonar = _sonar(given, np.array([np.mean(x), np.mean(y), 0]))
-    grid = planning.grid_for(sonar, x, y, z, scene.shape[::-1])
+    middle, pings = np.array([np.mean(x), np.mean(y), 0]), given.pings * len(given.height)
+    sketch = _sonar(given, middle, min(given.pings, 360))  # enough to size the job before any of it is made
+    grid = planning.grid_for(sketch, x, y, z, scene.shape[::-1])
+    samples = given.samples or synthetic.samples_needed(sketch, grid)
+    most = min(arrays.LARGEST, runtime.memory_limit() // 2)
+    if samples > schema.MOST_SAMPLES or pings > schema.MOST_PINGS or pings * (8 * samples + 400) > most:
+        raise InputError(f"{pings} pings of {samples} samples is past the limit. Lower --pings or the range.")
+    sonar = _sonar(given, middle, given.pings)
     sonar = sonar.replace(samples=given.samples or synthetic.samples_needed(sonar, grid))
-    if sonar.samples > schema.MOST_SAMPLES or 8 * sonar.pings * sonar.samples > arrays.LARGEST:
-        raise InputError(
-            f"{sonar.pings} pings of {sonar.samples} samples is past the limit. Lower --pings or the range."
-        )
-    planning.check_reach(sonar, grid, "--samples")
+    planning.check_seen(sonar, grid)
     check_memory(sonar, grid, "image")
     job.save(out, synthetic.record(scene, grid, sonar, given.snr, given.seed), scene=Image(scene, grid))

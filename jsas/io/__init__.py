@@ -3,11 +3,10 @@
 from jsas.io import lpips
 from jsas.io.hdf5 import read_attributes, read_field, write_image, write_recording
 from jsas.io.overrides import Overrides
-from jsas.io.sources import holds_image, open_recording, read_image, read_recording, read_scene, stored_grid
+from jsas.io.sources import open_recording, read_image, read_recording, read_scene
 
 __all__ = [
     "Overrides",
-    "holds_image",
     "lpips",
     "open_recording",
     "read_attributes",
@@ -15,7 +14,6 @@ __all__ = [
     "read_image",
     "read_recording",
     "read_scene",
-    "stored_grid",
     "write_image",
     "write_recording",
 ]

@@ -4,6 +4,8 @@ A job is a fixed sequence of fits. On resuming, it is replayed: a fit that had e
 once, and the one that was running restarts from its saved state.
 """
 
+import contextlib
+import json
 import signal
 import zlib
 from pathlib import Path
@@ -11,10 +13,10 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from jsas import parallel, train
-from jsas.errors import InputError, JsasError, Stopped
+from jsas.errors import InputError, Stopped
+from jsas.io import steps
 from jsas.recording import Recording
 
 
@@ -43,54 +45,46 @@ class Checkpoint(train.Monitor):
 
     Args:
       folder: gets one sub-folder for each saved step, counted over all the job's fits. The last two are kept.
+        It must be new, empty or a checkpoint, unless `overwrite` is given.
       job: whatever decides the result, as JSON values. A folder that was saved with another is refused.
       every: steps between saves.
       watcher: another monitor to keep informed, such as a progress bar.
     """
 
-    def __init__(self, folder: str | Path, job: dict[str, Any], every: int = 100, watcher: train.Monitor | None = None):
-        self.folder, self.job, self.every, self.watcher = (
-            Path(folder).absolute(),
-            job,
-            every,
-            watcher or train.Monitor(),
-        )
+    def __init__(
+        self,
+        folder: str | Path,
+        job: dict[str, Any],
+        every: int = 100,
+        watcher: train.Monitor | None = None,
+        overwrite: bool = False,
+    ):
+        self.folder, self.job = steps.claim(folder, overwrite), json.loads(json.dumps(job))
+        self.every, self.watcher = every, watcher or train.Monitor()
         self.fits: dict[str, dict[str, np.ndarray]] = {}
         self.ended: set[str] = set()
         self.stopping = False
 
     def __enter__(self) -> Self:
-        self.handler = signal.signal(signal.SIGTERM, self._stop)
-        try:
+        with contextlib.ExitStack() as held:
+            held.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, self._stop))
+            if jax.process_index() == 0:
+                held.callback(steps.lock(self.folder).release)
             self._open()
-        except BaseException:
-            signal.signal(signal.SIGTERM, self.handler)
-            raise
+            self.held = held.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        signal.signal(signal.SIGTERM, self.handler)
-        self.manager.close()
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.held.close()
+        if self.stopping and not failure:  # it came after the last step
+            signal.raise_signal(signal.SIGTERM)
 
     def _stop(self, *_: Any) -> None:
         self.stopping = True
 
     def _open(self) -> None:
-        if self.folder.is_file():
-            raise InputError(f"{self.folder} is a file. --checkpoint takes a folder.")
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
-        try:
-            self.manager = ocp.CheckpointManager(self.folder, options=options)
-            self.resumed_from = self.saved_at = self.manager.latest_step() or 0
-            if not self.resumed_from:
-                return
-            items = ocp.args.Composite(notes=ocp.args.JsonRestore(), arrays=ocp.args.StandardRestore())
-            saved = self.manager.restore(self.resumed_from, args=items)
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"{self.folder} is not a readable checkpoint: {error}. Name an empty folder.") from error
-        was = saved.notes["job"]
+        self.resumed_from, notes, arrays = steps.latest(self.folder) or (0, {}, {})
+        self.saved_at, was = self.resumed_from, notes.get("job", self.job)
         if changes := [
             f"{k} was {was.get(k)}, now {self.job.get(k)}"
             for k in sorted({*was, *self.job})
@@ -99,8 +93,8 @@ class Checkpoint(train.Monitor):
             raise InputError(
                 f"{self.folder} is from another job: {'; '.join(changes)}. Undo that, or name another folder."
             )
-        self.fits = {name: saved.arrays[str(k)] for k, name in enumerate(saved.notes["fits"])}
-        self.ended = set(saved.notes["ended"])
+        self.fits = {name: arrays[str(k)] for k, name in enumerate(notes.get("fits", ()))}
+        self.ended = set(notes.get("ended", ()))
 
     def _total(self) -> int:
         return sum(len(arrays["losses"]) for arrays in self.fits.values())
@@ -111,14 +105,8 @@ class Checkpoint(train.Monitor):
     def _save(self) -> None:
         notes = {"job": self.job, "fits": list(self.fits), "ended": sorted(self.ended)}
         arrays = {str(k): parallel.to_host(own) for k, own in enumerate(self.fits.values())}
-        try:
-            items = ocp.args.Composite(notes=ocp.args.JsonSave(notes), arrays=ocp.args.StandardSave(arrays))
-            self.manager.save(self._total(), args=items, force=True)
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-            raise JsasError(
-                f"{self.folder}: saving failed: {str(error)[:200]}. "
-                "The last checkpoint is whole; free space and run again."
-            ) from error
+        if jax.process_index() == 0:
+            steps.save(self.folder, self._total(), notes, arrays)
         self.saved_at = self._total()
 
     def begin(self, name: str, state: train.State, steps: int) -> tuple[train.State, np.ndarray | None]:
@@ -126,8 +114,11 @@ class Checkpoint(train.Monitor):
         self.watcher.begin(name, state, steps)
         if name not in self.fits:
             return state, None
+        # As JAX arrays, like those of an unbroken fit: NumPy would round whatever is done with them differently.
         tree: Any = jax.tree.structure(state._replace(optimizer=None) if name in self.ended else state)
-        return tree.unflatten([self.fits[name][str(k)] for k in range(tree.num_leaves)]), self.fits[name]["losses"]
+        return tree.unflatten([jax.numpy.asarray(self.fits[name][str(k)]) for k in range(tree.num_leaves)]), self.fits[
+            name
+        ]["losses"]
 
     def pause(self, name: str, step: int) -> int:
         """The steps until the next save."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.metadata
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,14 +13,15 @@ import numpy as np
 
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.io import schema
-from jsas.io.files import mark, reading, replacing
+from jsas.io import arrays, schema, writing
+from jsas.io.files import local, reading
 from jsas.recording import Image, Recording
 from jsas.sonar import Sonar
 from jsas.tasks.result import FittedField, Result
 
-VERSION = 1
+VERSIONS = 1, 2  # those that are read; a file is written in the first that can hold it
 RECORDING, IMAGE = "jsas-recording", "jsas-image"
+_JSON = "command", "flags", "settings", "cautions"
 ROWS = 2**22  # samples copied at once
 
 
@@ -27,10 +29,6 @@ ROWS = 2**22  # samples copied at once
 def opened(path: Path) -> Iterator[h5py.File]:
     """The file, to read."""
     with reading(path, "HDF5"):
-        if path.suffix.lower() not in (".h5", ".hdf5") and not h5py.is_hdf5(path):
-            raise InputError(
-                f"{path} is not a kind that jsas reads. Give a turntable folder, or a .h5, .mat, .npz or .npy."
-            )
         file = h5py.File(path, "r")
     with file:
         yield file
@@ -38,25 +36,20 @@ def opened(path: Path) -> Iterator[h5py.File]:
 
 def format_of(path: Path, file: h5py.File) -> str:
     """The file's `format`, or an empty string if it is not one of ours."""
-    name = str(np.asarray(file.attrs.get("format", "")).astype(str).squeeze())
+    name, version = (arrays.text(file.attrs.get(key, default)) for key, default in (("format", ""), ("version", 1)))
     if name not in (RECORDING, IMAGE):
         return ""
-    version = str(np.asarray(file.attrs.get("version", VERSION)).astype(str).squeeze())
-    if version not in (f"{VERSION}", f"{VERSION}.0"):
-        raise InputError(f"{path} is in format version {version}, and this jsas reads version {VERSION}. Upgrade jsas.")
+    if version.removesuffix(".0") not in map(str, VERSIONS):
+        raise InputError(
+            f"{path} is in format version {version}, and this jsas reads up to {VERSIONS[-1]}. Upgrade jsas."
+        )
     return name
 
 
-def datasets(file: h5py.File) -> dict[str, Any]:
-    """The datasets at the root and in `sonar`, by their bare names, still on disk."""
-    groups = [group for group in (file, file.get("sonar")) if isinstance(group, h5py.Group)]
-    return {name: item for group in groups for name, item in group.items() if isinstance(item, h5py.Dataset)}
-
-
 @contextlib.contextmanager
-def _writing(path: str | Path, kind: str, sonar: Sonar | None, result: Result | None, attributes: Mapping) -> Iterator:
-    with replacing(path) as draft, draft.open("wb+") as stream, h5py.File(stream, "w") as file:
-        file.attrs.update(format=kind, version=VERSION, **mark())
+def _writing(target: tuple, format: str, sonar: Sonar | None, result: Result | None, attributes: Mapping) -> Iterator:
+    with writing.replacing(*target) as stream, h5py.File(stream, "w") as file:
+        file.attrs.update(format=format, version=VERSIONS[0], jsas_version=importlib.metadata.version("jsas"))
         for name, value in {**attributes, **({"settings": result.settings} if result else {})}.items():
             file.attrs[name] = json.dumps(value) if isinstance(value, dict | list) else value
         for name, value in (schema.sonar_arrays(sonar) if sonar else {}).items():
@@ -78,10 +71,20 @@ def _write_grid(group: h5py.Group, grid: Grid) -> None:
 
 
 def write_image(
-    path: str | Path, image: Image, result: Result | None = None, arrays: Mapping | None = None, **attributes: Any
+    path: str | Path,
+    image: Image,
+    result: Result | None = None,
+    arrays: Mapping | None = None,
+    *,
+    kind: str = "image",
+    overwrite: bool = False,
+    **attributes: Any,
 ) -> None:
-    """Writes an image, with the rest of the `result` that it came from and any further `arrays`, atomically."""
-    with _writing(path, IMAGE, image.sonar, result, attributes) as file:
+    """Writes an image, with the rest of the `result` that it came from and any further `arrays`.
+
+    Unless `overwrite` is given, it replaces only an unchanged earlier result of the same `kind`.
+    """
+    with _writing((path, kind, overwrite), IMAGE, image.sonar, result, attributes) as file:
         _write_arrays(file, {"image": image.values, "mask": image.mask, **(arrays or {})})
         _write_grid(file, image.grid)
 
@@ -92,15 +95,18 @@ def write_recording(
     result: Result | None = None,
     arrays: Mapping | None = None,
     scene: Image | None = None,
+    *,
+    kind: str = "recording",
+    overwrite: bool = False,
     **attributes: Any,
 ) -> None:
-    """Writes a recording a block at a time, atomically, with the `scene` that it was simulated from, if any."""
-    with _writing(path, RECORDING, recording.sonar, result, attributes) as file:
+    """Writes a recording a block at a time, with the `scene` that it was simulated from, if any. See `write_image`."""
+    with _writing((path, kind, overwrite), RECORDING, recording.sonar, result, attributes) as file:
         echoes = file.create_dataset("echoes", recording.echoes.shape, recording.echoes.dtype)
         rows = max(ROWS // recording.sonar.samples, 1)
         for start in range(0, recording.sonar.pings, rows):
             echoes[start : start + rows] = np.asarray(recording.echoes[start : start + rows])
-        _write_arrays(file, {"measured": recording.measured, **(arrays or {})})
+        _write_arrays(file, {"measured": recording.measured, "filled": recording.filled, **(arrays or {})})
         if scene is not None:
             _write_arrays(file, {"scene": scene.values})
             _write_grid(file, scene.grid)
@@ -108,9 +114,10 @@ def write_recording(
 
 def read_attributes(path: str | Path) -> dict[str, Any]:
     """What a file says of how it was made: `command`, `flags`, `settings`, `jsas_version`, `devices` and so on."""
-    with opened(Path(path)) as file:
+    with opened(local(path)) as file:
+        ours = format_of(Path(path), file)
         found = {name: value.item() if isinstance(value, np.generic) else value for name, value in file.attrs.items()}
-    return {name: json.loads(v) if name in ("command", "flags", "settings") else v for name, v in found.items()}
+    return {name: json.loads(v) if ours and name in _JSON else v for name, v in found.items()}
 
 
 def read_rest(path: Path, known: set[str]) -> tuple[dict[str, Any], Result | None]:
@@ -147,7 +154,7 @@ def read_field(path: str | Path, module: Any = None) -> FittedField:
     def tree(item: Any) -> Any:
         return item[()] if isinstance(item, h5py.Dataset) else {name: tree(child) for name, child in item.items()}
 
-    path = Path(path)
+    path = local(path)
     with opened(path) as file, reading(path, "a fitted field", KeyError, TypeError, ValueError):
         format_of(path, file)
         if "field" not in file:

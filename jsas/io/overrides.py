@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from jsas.errors import InputError
+from jsas.errors import InputError, contradiction
+from jsas.tasks import missing
 
 ANY_FORMAT = {
     "sound_speed",
@@ -19,7 +20,8 @@ ANY_FORMAT = {
     "rx_shift",
     "remove_mean",
 }
-ANY_FORMAT |= {"beam_width", "field_of_view", "heading", "spreading"}
+ANY_FORMAT |= {"beam_width", "field_of_view", "heading", "spreading", "band", "gate", "drop", "insist"}
+AIR = 500  # m/s, above the speed in any air
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,10 @@ class Overrides:
       heading: of the beam, degrees from +x; by default to the left of the track, which is inwards on a circle.
       spreading: whether to model spreading loss.
       remove_mean: subtract the mean across pings. This also erases a centred, round target.
+      band: Hz, in place of the pulse, for echoes that are already compressed.
+      gate: the first and last time to keep, s after the pulse starts.
+      drop: pings, from 0, to count as not measured.
+      insist: go on, with a caution, where the file seems to be mistaken.
     """
 
     background: str | Path | None = None
@@ -64,9 +70,22 @@ class Overrides:
     heading: float | None = None
     spreading: bool | None = None
     remove_mean: bool | None = None
+    band: Sequence[float] | None = None
+    gate: Sequence[float] | None = None
+    drop: Sequence[int] | None = None
+    insist: bool | None = None
+
+    @classmethod
+    def create(cls, **options: Any) -> "Overrides":
+        """Refuses an unknown option by name."""
+        known = [field.name for field in dataclasses.fields(cls)]
+        if unknown := sorted(set(options) - set(known)):
+            raise InputError(f"there is no reading option '{unknown[0]}'. Choose from {', '.join(known)}.")
+        return cls(**options)
 
     def __post_init__(self) -> None:
         sizes = {"speaker": [3], "centre": [3], "tx_shift": [3], "rx_shift": [3], "beam_width": [1, 2]}
+        sizes |= {"band": [2], "gate": [2]}
         for name, allowed in {**sizes, "mic": [3 * len(self.channels)]}.items():
             if (value := getattr(self, name)) is not None and np.size(value) not in allowed:
                 raise InputError(f"--{name} takes {' or '.join(map(str, allowed))} numbers, not {np.size(value)}.")
@@ -96,16 +115,29 @@ class Overrides:
             ):
                 raise InputError(f"--{name} does not apply to {path}, which is {kind}. Leave it out.")
 
-    def apply(self, arrays: dict[str, Any]) -> dict[str, Any]:
+    def apply(self, path: Path, arrays: dict[str, Any]) -> dict[str, Any]:
         """The arrays of a sonar, named as in the HDF5 format, with the options that suit any format applied."""
+        logged = np.asarray(arrays.get("sound_speed", 0))
+        if self.temperature is not None and logged.dtype.kind in "iuf" and logged.max(initial=0) > AIR:
+            contradiction(
+                f"`temperature={self.temperature:g}` gives the speed in air, but {path} logs {logged.max():.0f} m/s, "
+                "as in water or a solid. Give `sound_speed=SPEED` instead",
+                self.insist,
+            )
+        if self.band is not None:
+            arrays = {name: value for name, value in arrays.items() if name != "pulse"}
         speed = self.sound_speed if self.temperature is None else air_speed(self.temperature)
         given = {"sound_speed": speed, "sample_rate": self.sample_rate, "start_time": self.start_time}
-        given |= {"carrier": self.carrier, "spreading": self.spreading}
+        given |= {"carrier": self.carrier, "spreading": self.spreading, "band": self.band}
         if self.beam_width is not None:
             given["beam_tx_width"], given["beam_rx_width"] = np.deg2rad(np.broadcast_to(self.beam_width, 2))
         for name in ("field_of_view", "heading"):
             given[f"beam_{name}"] = None if getattr(self, name) is None else np.deg2rad(getattr(self, name))
-        return arrays | {name: value for name, value in given.items() if value is not None}
+        return arrays | {name: np.asarray(value) for name, value in given.items() if value is not None}
+
+    def kept(self, pings: int) -> np.ndarray:
+        """The mask of pings that are not dropped."""
+        return missing.without(pings, np.atleast_1d([] if self.drop is None else self.drop).tolist())
 
     def shifted(self, tx: np.ndarray, rx: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The tracks, moved."""

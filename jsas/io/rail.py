@@ -12,25 +12,30 @@ from jsas.io import tables
 from jsas.io.files import find, reading
 from jsas.io.overrides import Overrides
 
+Table = tuple[Path, list[tables.Row], tables.Row | None]
+
 FLOOR = 0.6032  # m: the height of the scene in the rig's frame, which becomes z = 0
 FIELD_OF_VIEW = np.deg2rad(120)
 
 
-def _side_table(path: Path, *names: str) -> tuple[Path, list[tables.Row]]:
-    """The rows, below any header, of a file beside the scene or in the data set's `characterization data`."""
+def _side_table(path: Path, *names: str) -> Table:
+    """The rows and any header of a file beside the scene or in the data set's `characterization data`."""
     folders = [path.parent, *(find(parent, "characterization data") for parent in path.resolve().parents[:2])]
     for folder in filter(None, folders):
         if found := find(folder, *names):
             rows = tables.read_rows(found)
             numeric = [len(row.cells) > 1 and tables.is_numeric(tables.Row(0, row.cells[1:2])) for row in rows]
-            return found, rows[numeric.index(True) :] if any(numeric) else []
+            first = numeric.index(True) if any(numeric) else len(rows)
+            return found, rows[first:], rows[first - 1] if first else None
     raise InputError(f"{path} needs {names[0]}. Put it beside the file, or in `characterization data` one folder up.")
 
 
-def _cell(table: tuple[Path, list[tables.Row]], row: int, column: int, name: str) -> float:
+def _cell(table: Table, row: int, column: int, name: str, unit: str) -> float:
     if row > len(table[1]):
         raise InputError(f"{table[0]} has {len(table[1])} data rows, but row {row} must hold {name}. Restore it.")
-    return tables.number(table[0], table[1][row - 1], column, name)
+    if not unit:
+        return tables.number(table[0], table[1][row - 1], column, name)
+    return tables.quantity(table[0], table[1][row - 1], column, name, unit, table[2])
 
 
 def _dataset(path: Path, file: h5py.File, name: str, remedy: str = "Download the file again") -> np.ndarray:
@@ -54,10 +59,12 @@ def read(path: Path, file: h5py.File, overrides: Overrides) -> dict[str, Any]:
     """A scene as the arrays of a recording, conditioned as the data set's authors do."""
     overrides.allow(path, "a linear-rail scene", "channel", "speaker", "mic", "group_delay")
     settings = _side_table(path, "acquistionParams.csv", "acquisitionParams.csv")
-    rate = overrides.sample_rate or _cell(settings, 1, 1, "the sample rate")
-    delay = _cell(settings, 2, 1, "the group delay") if overrides.group_delay is None else overrides.group_delay
-    names = {8: "the start frequency", 9: "the stop frequency", 10: "the duration", 13: "the Tukey fraction"}
-    start, stop, duration, taper = (_cell(settings, row, 1, name) for row, name in names.items())
+    rate = overrides.sample_rate or _cell(settings, 1, 1, "the sample rate", "Hz")
+    delay = (
+        _cell(settings, 2, 1, "the group delay", "samples") if overrides.group_delay is None else overrides.group_delay
+    )
+    start, stop = (_cell(settings, row, 1, f"the {end} frequency", "Hz") for row, end in ((8, "start"), (9, "stop")))
+    duration, taper = _cell(settings, 10, 1, "the duration", "s"), _cell(settings, 13, 1, "the Tukey fraction", "")
     if not (rate > 0 and 2 <= duration * rate <= 2**20):
         raise InputError(
             f"{settings[0]}: rows 1 and 10 give a pulse of {duration * rate:g} samples. Restore the rows' order."
@@ -76,7 +83,7 @@ def read(path: Path, file: h5py.File, overrides: Overrides) -> dict[str, Any]:
         label = "speaker" if row == 1 else str(row - 1)
         labelled = [k for k, own in enumerate(table[1], 1) if tables.key(own.cells[0]).endswith(label)]
         unique = len(labelled) == 1 and any(tables.key(own.cells[0]).endswith("speaker") for own in table[1])
-        return [_cell(table, labelled[0] if unique else row, column, "a position") for column in (1, 2, 3)]
+        return [_cell(table, labelled[0] if unique else row, column, "a position", "m") for column in (1, 2, 3)]
 
     speaker = sensor(1) if overrides.speaker is None else overrides.speaker
     mics = [sensor(1 + c) for c in overrides.channels] if overrides.mic is None else np.reshape(overrides.mic, (-1, 3))

@@ -6,151 +6,154 @@ from typing import Any
 import numpy as np
 
 from jsas import geometry
-from jsas.errors import InputError
+from jsas.errors import InputError, contradiction, naming
 from jsas.grid import Grid
+from jsas.io import layout, names, units
 from jsas.io.files import reading
+from jsas.io.names import BEAM
 from jsas.io.overrides import Overrides
+from jsas.io.rows import Rows
 from jsas.planning import MOST_PIXELS
 from jsas.recording import Image, Recording
 from jsas.sonar import Beam, Sonar
 
 MOST_PINGS = 2**24
 MOST_SAMPLES = 2**20  # in a record or a pulse; float32 places an echo to 0.06 samples there
-BEAM = "heading", "tx_width", "rx_width", "field_of_view"
+UNITS = dict.fromkeys(("tx", "rx", "x", "y", "z"), "m") | dict.fromkeys(("sample_rate", "carrier", "band"), "Hz")
+UNITS |= {"sound_speed": "m/s", "start_time": "s"} | {f"beam_{name}": "rad" for name in BEAM}
 
 
 def _numbers(path: Path, arrays: Any, name: str, default: Any = None, most: int = 3 * MOST_PINGS) -> np.ndarray:
-    """A finite numeric array. Its size is checked before it is read."""
+    """A finite numeric array in SI units. Its size is checked before it is read."""
     value = arrays.get(name, default)
     if value is None:
         raise InputError(f"{path} has no `{name}`. Add it: docs/formats.md lists what a file needs.")
     if np.size(value) > most:
         raise InputError(f"{path}: `{name}` has {np.size(value)} values, past the limit of {most}. Split the file.")
-    array = np.asarray(value)
+    with reading(path, "HDF5"):
+        array = np.asarray(value)
     if array.dtype.kind not in ("biufc" if name in ("pulse", "image") else "biuf"):
         raise InputError(f"{path}: `{name}` holds {array.dtype}, not real numbers. Save it as floating point.")
     if name != "image" and not np.isfinite(array).all():
         row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
         raise InputError(f"{path}: `{name}` has a NaN or an infinity in row {row}. Correct it, or drop that ping.")
-    return array
-
-
-def _per_ping(path: Path, arrays: Any, name: str, pings: int, default: Any = None) -> np.ndarray:
-    values = _numbers(path, arrays, name, default).ravel()
-    if len(values) not in (1, pings):
-        raise InputError(f"{path}: `{name}` has {len(values)} values, but `tx` has {pings} pings. Give one for each.")
-    return np.broadcast_to(values, pings)
+    return array * units.factor(path, name, getattr(value, "unit", ""), UNITS[name]) if name in UNITS else array
 
 
 def _scalar(path: Path, arrays: Any, name: str, default: Any = None) -> float:
-    value = _numbers(path, arrays, name, default)
+    value = np.unique(_numbers(path, arrays, name, default))
     if value.size != 1:
         raise InputError(f"{path}: `{name}` has {value.size} values. Give one.")
     return float(value.item())
 
 
-def sonar_from(path: Path, arrays: dict[str, Any], samples: int | None, overrides: Overrides) -> Sonar:
-    """The sonar that the arrays describe. `samples` is the echoes' length, if there are echoes."""
-    arrays = overrides.apply(arrays)
-    tx = _numbers(path, arrays, "tx")
-    rx = _numbers(path, arrays, "rx", tx)
-    if tx.ndim != 2 or tx.shape[1] != 3 or not len(tx) or rx.shape != tx.shape:
-        raise InputError(f"{path}: `tx` is {tx.shape} and `rx` is {rx.shape}. Both must be (pings, 3).")
+def _values(path: Path, arrays: dict[str, Any], echoes: Any) -> tuple[Any, dict[str, np.ndarray]]:
+    """The echoes, and all else that describes the pings, read, with one row for each."""
+    wanted = [name for name in (*names.SONAR, "measured", "filled") if name in arrays]
+    values = {k: _numbers(path, arrays, k, most=MOST_SAMPLES if k == "pulse" else 3 * MOST_PINGS) for k in wanted}
+    return layout.by_ping(path, echoes, values | {"tx": _numbers(path, arrays, "tx")})
+
+
+def _beam(path: Path, values: dict[str, np.ndarray], tx: np.ndarray, overrides: Overrides) -> Beam | None:
+    if not any(f"beam_{name}" in values for name in BEAM[1:]):
+        if overrides.heading is not None:
+            raise InputError(
+                f"--heading does not apply to {path}, which has no beam. Give --beam_width or --field_of_view too."
+            )
+        return None
+    heading = values["beam_heading"] if "beam_heading" in values else geometry.left_of_track(tx)
+    return Beam(heading, *(_scalar(path, values, f"beam_{name}", 2 * np.pi) for name in BEAM[1:]))
+
+
+def _sonar(path: Path, values: dict[str, Any], samples: int, overrides: Overrides) -> Sonar:
+    tx, rx = values["tx"], values["rx"]
     if not tx.any() and not rx.any() and len(tx) > 1:
         raise InputError(f"{path}: `tx` and `rx` are all zero, which means not measured. Write the positions in.")
-    tx, rx = overrides.shifted(tx, rx)
-    stated = _scalar(path, arrays, "samples", samples)
-    if samples is not None and stated != samples:
-        raise InputError(f"{path}: `samples` is {stated:g}, but `echoes` has {samples} columns. Make them agree.")
-    if not 1 <= stated <= MOST_SAMPLES:
+    if not 1 <= samples <= MOST_SAMPLES:
         raise InputError(
-            f"{path}: records of {stated:g} samples are outside the limits of 1 to {MOST_SAMPLES}. Crop them."
+            f"{path}: records of {samples} samples are outside the limits of 1 to {MOST_SAMPLES}. Crop them."
         )
-    pulse = _numbers(path, arrays, "pulse", most=MOST_SAMPLES)
-    if pulse.size != max(pulse.shape, default=1) or not pulse.any():
+    for name in ("velocity", "absorption"):
+        if np.any(values.get(name, 0)):
+            contradiction(f"{path} has `{name}`, which this jsas does not model. Remove it", overrides.insist)
+    pulse = values.get("pulse")
+    if pulse is not None and (pulse.size != max(pulse.shape, default=1) or not pulse.any()):
         raise InputError(f"{path}: `pulse` is {pulse.shape}. It must be one waveform that is not all zero.")
-    speed, rate = _per_ping(path, arrays, "sound_speed", len(tx)), _scalar(path, arrays, "sample_rate")
+    speed, rate = _numbers(path, values, "sound_speed"), _scalar(path, values, "sample_rate")
     if speed.min() <= 0 or rate <= 0:
         raise InputError(
             f"{path}: `sound_speed` and `sample_rate` must be above 0. Give --sound_speed or --sample_rate."
         )
-    beam = None
-    if any(f"beam_{name}" in arrays for name in BEAM[1:]):
-        heading = _per_ping(path, arrays, "beam_heading", len(tx), geometry.left_of_track(tx))
-        beam = Beam(heading, *(_scalar(path, arrays, f"beam_{name}", 2 * np.pi) for name in BEAM[1:]))
-    elif overrides.heading is not None:
-        raise InputError(
-            f"--heading does not apply to {path}, which has no beam. Give --beam_width or --field_of_view too."
+    tx, rx = overrides.shifted(tx, rx)
+    with naming(path):
+        return Sonar.create(
+            tx,
+            rx,
+            pulse=None if pulse is None else pulse.ravel(),
+            band=_numbers(path, values, "band").ravel() if pulse is None else None,
+            sample_rate=rate,
+            samples=samples,
+            sound_speed=speed,
+            start_time=values.get("start_time", 0.0),
+            carrier=_scalar(path, values, "carrier", 0.0),
+            beam=_beam(path, values, tx, overrides),
+            spreading=bool(_scalar(path, values, "spreading", False)),
         )
-    return Sonar.create(
-        tx,
-        rx,
-        pulse=pulse.ravel(),
-        sample_rate=rate,
-        samples=int(stated),
-        sound_speed=speed,
-        start_time=_per_ping(path, arrays, "start_time", len(tx), 0.0),
-        carrier=_scalar(path, arrays, "carrier", 0.0),
-        beam=beam,
-        spreading=bool(_scalar(path, arrays, "spreading", False)),
-    )
 
 
 def sonar_arrays(sonar: Sonar) -> dict[str, Any]:
-    """The inverse of `sonar_from`."""
+    """The arrays that describe a sonar."""
     arrays: dict[str, Any] = dict(zip(("tx", "rx"), sonar.world_tracks(), strict=True))
     for name in ("sound_speed", "start_time", "pulse", "sample_rate", "carrier", "samples", "spreading"):
         arrays[name] = np.asarray(getattr(sonar, name))
     return arrays | {f"beam_{name}": np.asarray(getattr(sonar.beam, name)) for name in (BEAM if sonar.beam else ())}
 
 
-class CheckedRows:
-    """Echoes that stay where they are, on disk or in memory, and are checked as their rows are asked for."""
-
-    def __init__(self, path: Path, source: Any, measured: np.ndarray) -> None:
-        self.path, self.source, self.measured = path, source, measured
-        self.shape, self.dtype = source.shape, np.result_type(source.dtype, np.float32)
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        """The rows; those not measured read as zero."""
-        rows = np.arange(self.shape[0])[rows]
-        wanted, back = np.unique(rows, return_inverse=True)
-        block = np.zeros((len(wanted), self.shape[1]), self.dtype)
-        slots = np.flatnonzero(self.measured[wanted])
-        with reading(self.path, "a recording"):
-            for run in np.split(slots, np.flatnonzero(np.diff(wanted[slots]) > 1) + 1) if len(slots) else ():
-                block[run] = self.source[wanted[run[0]] : wanted[run[-1]] + 1]
-        if not (sound := np.isfinite(block).all(1)).all():
-            raise InputError(
-                f"{self.path}: `echoes` has a NaN or an infinity in row {wanted[sound.argmin()]}. "
-                "Mark that ping false in `measured`, or leave it out with --drop."
-            )
-        return block[back]
-
-
-def recording_from(path: Path, arrays: dict[str, Any], overrides: Overrides) -> Recording:
-    """The recording that the arrays describe, its echoes not yet read."""
-    echoes = arrays.get("echoes")
-    if echoes is None or len(echoes.shape) != 2 or echoes.dtype.kind not in "iufc":
+def _gated(path: Path, values: dict[str, Any], samples: int, gate: Any) -> tuple[np.ndarray, int]:
+    """The first sample [pings] within the gate, and how many samples every ping has from there."""
+    start, rate = values.get("start_time", np.zeros(len(values["tx"]))), _scalar(path, values, "sample_rate")
+    if gate is None:
+        return np.zeros(len(start), int), samples
+    first, last = (np.ceil((time - start) * rate - 1e-6).clip(0, samples).astype(int) for time in gate)
+    if (last - first).min() < 2:
         raise InputError(
-            f"{path} needs `echoes`, an array of numbers [pings, samples]. docs/formats.md has the layout."
+            f"{path}: the gate keeps nothing of the record, which runs from {start.max():.4g} to "
+            f"{start.min() + samples / rate:.4g} s. Give `gate=FIRST,LAST` in seconds after the pulse starts."
         )
-    if "tx" in arrays and np.ndim(arrays["tx"]) == 2 and np.shape(arrays["tx"])[1] == 3:
-        pings = np.shape(arrays["tx"])[0]
-        if pings != echoes.shape[0]:
-            raise InputError(
-                f"{path}: `echoes` has {echoes.shape[0]} rows, but `tx` has {pings}. Give one row for each ping."
-            )
-    sonar = sonar_from(path, arrays, echoes.shape[1], overrides)
+    return first, int((last - first).min())
+
+
+def recording_from(path: Path, arrays: dict[str, Any], others: dict[str, Any], overrides: Overrides) -> Recording:
+    """The recording that the arrays describe, its echoes not yet read. `others` are the rest of the file's arrays."""
+    arrays = overrides.apply(path, arrays)
+    if lacking := names.lacking(arrays, others):
+        raise InputError(f"{path} is not a whole recording: {lacking}")
+    if arrays["echoes"].ndim not in (2, 3) or arrays["echoes"].dtype.kind not in "iufc":
+        raise InputError(
+            f"{path}: `echoes` is {arrays['echoes'].dtype} {list(arrays['echoes'].shape)}. Save it as plain numbers, "
+            "[pings, samples] or [transmissions, receivers, samples]."
+        )
+    echoes, values = _values(path, arrays, arrays["echoes"])
+    if (stated := _scalar(path, values, "samples", echoes.shape[-1])) != echoes.shape[-1]:
+        raise InputError(
+            f"{path}: `samples` is {stated:g}, but `echoes` has {echoes.shape[-1]} columns. Make them agree."
+        )
+    first, samples = _gated(path, values, echoes.shape[-1], overrides.gate)
+    sonar = _sonar(path, values, samples, overrides)
+    names.check_unused(path, arrays, others, sonar.replace(samples=echoes.shape[-1]), overrides.insist)
     if sonar.basebanded and echoes.dtype.kind != "c":
         raise InputError(
             f"{path}: a carrier or a complex pulse means basebanded data, but `echoes` is real. Correct one."
         )
-    measured = _per_ping(path, arrays, "measured", sonar.pings, True).astype(bool)
-    return Recording(CheckedRows(path, echoes, measured), sonar, measured)
+    if not np.isin(measured := values.get("measured", np.ones(sonar.pings)), (0, 1)).all():
+        raise InputError(f"{path}: `measured` has values other than 0 and 1. Give a mask, not a list of pings.")
+    measured = measured.astype(bool) & overrides.kept(sonar.pings)
+    sonar = sonar.replace(start_time=sonar.start_time + first / sonar.sample_rate)
+    filled = values["filled"].astype(bool) if "filled" in values else None
+    return Recording(Rows(path, echoes, measured, first, samples), sonar, measured, filled)
 
 
-def image_from(path: Path, arrays: dict[str, Any], overrides: Overrides) -> Image:
+def image_from(path: Path, arrays: dict[str, Any], others: dict[str, Any], overrides: Overrides) -> Image:
     """The image that the arrays describe. With no `x` and `y`, its pixels are one unit apart."""
     values = _numbers(path, arrays, "image", most=MOST_PIXELS)
     if values.ndim not in (2, 3) or not values.size:
@@ -170,12 +173,13 @@ def image_from(path: Path, arrays: dict[str, Any], overrides: Overrides) -> Imag
     values = np.where(True if mask is None else mask, values, 0).astype(np.result_type(values.dtype, np.float32))
     if not np.isfinite(values).all():
         raise InputError(f"{path}: `image` has NaNs or infinities. Mark those pixels false in `mask`.")
-    unusable = [
-        name
-        for name, value in vars(overrides).items()
-        if value is not None and ("tx" not in arrays or name == "remove_mean")
-    ]
-    if unusable:
+    given = {name for name, value in vars(overrides).items() if value is not None} - {"insist"}
+    if unusable := sorted(given & {"remove_mean", "gate", "drop"} if "tx" in arrays else given):
         raise InputError(f"--{unusable[0]} does not apply to {path}, which is an image. Leave it out.")
-    sonar = sonar_from(path, arrays, None, overrides) if "tx" in arrays else None
+    sonar = None
+    if "tx" in arrays:
+        arrays = overrides.apply(path, arrays)
+        described = _values(path, arrays, None)[1]
+        sonar = _sonar(path, described, int(_scalar(path, described, "samples")), overrides)
+        names.check_unused(path, arrays, others, sonar, overrides.insist)
     return Image(values, Grid.from_axes(**axes), sonar, mask)

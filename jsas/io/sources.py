@@ -1,6 +1,7 @@
 """Opens whatever it is given: finds the format, and hands it to that reader."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,44 +11,86 @@ import numpy as np
 from jsas import conditioning
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.io import arrays, hdf5, rail, schema, turntable
-from jsas.io.files import reading
+from jsas.io import arrays, hdf5, names, rail, schema, turntable
+from jsas.io.files import local, reading
 from jsas.io.overrides import Overrides
 from jsas.recording import Image, Recording
 
 PICTURES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"
 
 
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """An open file or folder: the arrays that jsas knows, by its own names, and the others."""
+
+    path: Path
+    known: dict[str, Any]
+    others: dict[str, Any]
+    overrides: Overrides
+
+    def _images(self, name: str) -> list[Any]:
+        named = [self.known[key] for key in (name, "image") if key in self.known][:1]
+        every = {**self.others, **self.known}.items()
+        numeric = [array for key, array in every if key != "mask" and array.dtype.kind in "biufc"]
+        return named or [array for array in numeric if array.ndim > 1 and min(array.shape) > 1]
+
+    @property
+    def holds_image(self) -> bool:
+        """Whether it is an image, rather than a recording or an attempt at one."""
+        lone = "tx" not in self.known and len(self._images("scene")) == 1 if "echoes" not in self.known else False
+        return lone or ("image" in self.known and "echoes" not in self.known)
+
+    def recording(self) -> Recording:
+        """With its echoes still on disk."""
+        if "image" in self.known and "echoes" not in self.known:
+            raise InputError(f"{self.path} is an image, but a recording is needed. Give the echoes that it came from.")
+        recording = schema.recording_from(self.path, self.known, self.others, self.overrides)
+        if self.overrides.remove_mean:
+            whole = _loaded(self.path, recording)
+            return whole.replace(echoes=conditioning.without_mean(whole.echoes, whole.sonar, whole.measured))
+        return recording
+
+    def image(self, name: str = "image") -> Image:
+        """The array called `name` or `image`, or else the only matrix."""
+        if "echoes" in self.known and name not in self.known:
+            raise InputError(f"{self.path} is a recording, but an image is needed. Make one with `jsas image`.")
+        if len(choices := self._images(name)) != 1:
+            raise InputError(
+                f"{self.path} has {len(choices)} arrays that could be the {name}. Call the right one `{name}`. "
+                f"It holds:\n{names.describe(self.known | self.others)}"
+            )
+        known = {key: value for key, value in self.known.items() if key != "echoes"} | {"image": choices[0]}
+        if "echoes" in self.known:  # the scene that a recording carries was not made by its sonar
+            return schema.image_from(
+                self.path, {k: v for k, v in known.items() if k not in names.SONAR}, {}, Overrides()
+            )
+        return schema.image_from(self.path, known, self.others, self.overrides)
+
+    def stored_grid(self) -> Grid | None:
+        """The grid of the scene that a simulated or filled recording carries, if it carries one."""
+        return self.image("scene").grid if {"scene", "x", "y"} <= set(self.known) else None
+
+
 @contextlib.contextmanager
-def _named_arrays(path: Path, overrides: Overrides) -> Iterator[dict[str, Any]]:
+def opened(path: str | Path, **options: Any) -> Iterator[Source]:
+    """Anything that jsas reads. `options` are those of `Overrides`."""
+    path, overrides = local(path), Overrides.create(**options)
     if path.is_dir():
-        yield turntable.read(path, overrides)
-    elif path.suffix.lower() in arrays.SUFFIXES:
-        overrides.allow(path, "a file of plain arrays")
-        yield arrays.read(path)
-    else:
-        with hdf5.opened(path) as file:
-            if hdf5.format_of(path, file):
-                overrides.allow(path, "a jsas file, which is used as it is")
-                yield hdf5.datasets(file)
-            elif "na" in file:
-                yield rail.read(path, file, overrides)
-            else:
-                raise InputError(f"{path} is not a jsas file. Set its `format` attribute as docs/formats.md describes.")
+        yield Source(path, turntable.read(path, overrides), {}, overrides)
+        return
+    with arrays.opened(path) as (found, file):
+        if file and not hdf5.format_of(path, file) and "na" in file:
+            yield Source(path, rail.read(path, file, overrides), {}, overrides)
+        else:
+            overrides.allow(path, "a file of arrays, which is used as it is")
+            yield Source(path, *names.sort(path, found), overrides)
 
 
 @contextlib.contextmanager
 def open_recording(path: str | Path, **options: Any) -> Iterator[Recording]:
     """A recording whose echoes are read from disk only as tasks ask for them. `options` are those of `Overrides`."""
-    path, overrides = Path(path), Overrides(**options)
-    with _named_arrays(path, overrides) as named:
-        if "image" in named and "echoes" not in named:
-            raise InputError(f"{path} is an image, but a recording is needed. Give the echoes that it was made from.")
-        recording = schema.recording_from(path, named, overrides)
-        if overrides.remove_mean:
-            whole = _loaded(path, recording)
-            recording = whole.replace(echoes=conditioning.without_mean(whole.echoes, whole.sonar, whole.measured))
-        yield recording
+    with opened(path, **options) as source:
+        yield source.recording()
 
 
 def _loaded(path: Path, recording: Recording) -> Recording:
@@ -66,40 +109,13 @@ def read_recording(path: str | Path, **options: Any) -> Recording:
 
 def read_image(path: str | Path, name: str = "image", **options: Any) -> Image:
     """An image in our format, or the array called `name` (or else the only matrix) in a `.npy`, `.npz` or `.mat`."""
-    path, overrides = Path(path), Overrides(**options)
-    with _named_arrays(path, overrides) as named:
-        if "echoes" in named and name not in named:
-            raise InputError(f"{path} is a recording, but an image is needed. Make one with `jsas image`.")
-        matrices = [key for key, value in named.items() if np.ndim(value) > 1 and min(np.shape(value)) > 1]
-        choices = [key for key in (name, "image") if key in named][:1] or [key for key in matrices if key != "mask"]
-        if len(choices) != 1:
-            raise InputError(f"{path} has {len(choices)} arrays that could be the {name}. Call the right one `{name}`.")
-        return schema.image_from(path, {**named, "image": named[choices[0]]}, overrides)
-
-
-def _names(path: Path) -> set[str]:
-    """Of the arrays in a file, none of which is read."""
-    if path.is_dir():
-        return {"echoes"}
-    if path.suffix.lower() in arrays.SUFFIXES:
-        return arrays.names(path)
-    with hdf5.opened(path) as file:
-        return set(file) if hdf5.format_of(path, file) else {"echoes"}
-
-
-def holds_image(path: str | Path) -> bool:
-    """Whether a path is an image rather than a recording."""
-    return "echoes" not in _names(Path(path))
-
-
-def stored_grid(path: str | Path) -> Grid | None:
-    """The grid of the scene that a simulated or filled recording carries, if it carries one."""
-    return read_image(path, "scene").grid if {"scene", "x", "y"} <= _names(Path(path)) else None
+    with opened(path, **options) as source:
+        return source.image(name)
 
 
 def read_scene(path: str | Path) -> Image:
     """A recording's stored scene, an image, an array, or a picture, whose white is 1 and whose top is the highest y."""
-    path = Path(path)
+    path = local(path)
     if path.suffix.lower() not in PICTURES:
         return read_image(path, "scene")
     from PIL import Image as Pictures

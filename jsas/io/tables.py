@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jsas.errors import InputError
+from jsas.io import units
 from jsas.io.files import reading
 
 LARGEST = 2**28  # bytes
@@ -85,6 +86,32 @@ def number(path: Path, row: Row, column: int, name: str = "") -> float:
             f"{path}, line {row.line}: {name or f'column {column + 1}'} is '{cell}', not a number. Correct it."
         )
     return value
+
+
+def quantity(path: Path, row: Row, column: int, name: str, unit: str, header: Row | None = None) -> float:
+    """A cell in `unit`, from the one that its row's label, a later cell or its column's header states."""
+    beside = [cell for cell in row.cells[column + 1 :] if units.is_unit(cell)]
+    above = header.cells[column : column + 1] if header else []
+    stated = next(filter(None, [*map(units.stated, [row.cells[0], *above]), *beside]), "")
+    return number(path, row, column, name) * units.factor(path, name, stated, unit)
+
+
+def without_axes(path: Path, header: list[str], values: np.ndarray, rate: float) -> tuple[list[str], np.ndarray]:
+    """Sampled signals [samples, columns] without any column that only counts the samples, or times them."""
+    if len(values) < 8:
+        raise InputError(f"{path} has {len(values)} row(s). Save it with one row for each sample.")
+    ramps = values[:1] + (values[-1:] - values[:1]) * np.linspace(0, 1, len(values))[:, None]
+    spans = values[-1] - values[0]
+    axes = (spans > 0) & (abs(values - ramps).max(0) < 0.02 * spans)
+    for first, step in zip(values[0, axes], spans[axes] / (len(values) - 1), strict=True):
+        counts = step == 1 and first in (0, 1)
+        thousands = math.log(step * rate, 1000)
+        if not counts and (abs(thousands - round(thousands)) > 0.003 or abs(first) > 1.5 * step):
+            raise InputError(
+                f"{path} has a time column that starts at {first:g} in steps of {step:g}, but the sample rate is "
+                f"{rate:g} Hz from time 0. Correct the rate, or remove the column and give --start_time."
+            )
+    return [name for name, axis in zip(header, axes, strict=False) if not axis], values[:, ~axes]
 
 
 def is_numeric(row: Row) -> bool:

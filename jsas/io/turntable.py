@@ -1,22 +1,23 @@
 """The AirSAS turntable's CSV folders, in both dialects. docs/formats.md has the layout."""
 
 import dataclasses
+import difflib
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jsas import conditioning, waveform
-from jsas.errors import InputError, InputWarning, listed
-from jsas.io import tables
-from jsas.io.files import find
+from jsas.errors import InputError, caution, contradiction, listed
+from jsas.io import tables, units
+from jsas.io.files import find, local
 from jsas.io.overrides import Overrides, air_speed
 
 _FLIGHT = re.compile(r"flight[-_ ]?(\d+)\.csv", re.IGNORECASE)
 _COLUMNS = {"flight": "Flight #", "angle": "Angle", "height": "Height", "temp": "Temp", "waveform": "Waveform"}
-_UNITS = {"angle": ("degrees", "deg"), "height": ("mm",), "temp": ("celsius", "c", "degc")}
+_UNITS = {"angle": "degrees", "height": "mm", "temp": "°C"}
+_CHANNEL = re.compile(r"(?:mic|microphone|ch|chan|channel)(\d+)")
 _ALIASES = {"temperature": "temp", "flightno": "flight", "flightnumber": "flight"}
 
 
@@ -37,13 +38,13 @@ class _Parameters:
                 row.cells.reverse()
             self.rows.setdefault(tables.key(row.cells[0]).replace("centre", "center"), []).append(row)
 
-    def get(self, name: str, remedy: str = "Add the row") -> float:
+    def get(self, name: str, unit: str, remedy: str = "Add the row") -> float:
         rows = self.rows.get(tables.key(name), [])
         if any(len(row.cells) > 2 and row.cells[2].strip()[:1].isdigit() for row in rows):
             raise InputError(
                 f"{self.path}, line {rows[0].line}: `{name}` has two values. Keep one, with a decimal point."
             )
-        values = {tables.number(self.path, row, 1, name) for row in rows}
+        values = {tables.quantity(self.path, row, 1, name, unit) for row in rows}
         if len(values) != 1:
             cause = "rows that disagree for" if values else "no row"
             raise InputError(f"{self.path} has {cause} `{name}`. {'Keep one' if values else remedy}.")
@@ -52,7 +53,7 @@ class _Parameters:
     def position(self, name: str, flag: str, given: Any) -> np.ndarray:
         if given is not None:
             return np.asarray(given, float)
-        return np.array([self.get(f"{name} {axis}", f"Add it, or give --{flag}=X,Y,Z") for axis in "xyz"])
+        return np.array([self.get(f"{name} {axis}", "m", f"Add it, or give --{flag}=X,Y,Z") for axis in "xyz"])
 
 
 @dataclasses.dataclass
@@ -77,10 +78,15 @@ class _Log:
                 f"{path} has no header with `Flight #`, `Angle` and `Height`. Add: {','.join(_COLUMNS.values())}"
             )
         header, body = keys[start], [row for row in rows[start + 1 :] if row.cells != rows[start].cells]
-        for name, label in zip(header, rows[start].cells, strict=True):
-            unit = re.search(r"[(\[](.*)[)\]]", label)
-            if unit and name in _UNITS and tables.key(unit[1]) not in ("", *_UNITS[name]):
-                raise InputError(f"{path}: `{label}` must be in {_UNITS[name][0]}. Convert that column.")
+        labels = dict(zip(header, rows[start].cells, strict=True))
+        scales = [
+            units.factor(path, labels[k], units.stated(labels[k]), _UNITS[k]) if k in set(labels) & set(_UNITS) else 1
+            for k in _COLUMNS
+        ]
+        if near := difflib.get_close_matches("waveform", set(header) - {"waveform"}, 1) * ("waveform" not in header):
+            raise InputError(f"{path} has a column `{labels[near[0]]}`, but no `Waveform`. Rename it, or remove it.")
+        if twice := [name for name in _COLUMNS if header.count(name) > 1]:
+            raise InputError(f"{path} has two columns `{_COLUMNS[twice[0]]}`. Keep one.")
         if not body:
             raise InputError(f"{path} lists no flights. Restore it.")
         if wide := next((row for row in body if len(row.cells) > len(header)), None):
@@ -96,10 +102,10 @@ class _Log:
                 return np.nan
             return tables.number(path, row, column, f"`{_COLUMNS[name]}`")
 
-        values = np.array([[cell(row, name) for name in _COLUMNS] for row in body])
+        values = np.array([[cell(row, name) for name in _COLUMNS] for row in body]) * scales
         values = values[np.argsort(values[:, 0], kind="stable")]
-        if len(twice := values[1:, 0][np.diff(values[:, 0]) == 0]):
-            raise InputError(f"{path} lists flight {twice[0]:.0f} twice. Keep one of the rows.")
+        if len(again := values[1:, 0][np.diff(values[:, 0]) == 0]):
+            raise InputError(f"{path} lists flight {again[0]:.0f} twice. Keep one of the rows.")
         return cls(
             path, values[:, 0].astype(int), values[:, 1], values[:, 2] / 1000, values[:, 3], values[:, 4].astype(int)
         )
@@ -118,12 +124,13 @@ class _Log:
                 "which is not air in °C. Correct it, or give --temperature or --sound_speed."
             )
         if not known.all():
-            message = f"{self.path} has no `Temp` for flights {listed(self.flight[~known])}; their neighbours' is used."
-            warnings.warn(message, InputWarning, stacklevel=2)
+            caution(f"{self.path} has no `Temp` for flights {listed(self.flight[~known])}; their neighbours' is used.")
         return air_speed(np.interp(self.flight, self.flight[known], self.temp[known]))
 
 
-def _flights(folder: Path, log: _Log, logged: np.ndarray, channels: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def _flights(
+    folder: Path, log: _Log, logged: np.ndarray, channels: list[int], rate: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The echoes [channels, flights, samples], and which flights have a file."""
     files: dict[int, Path] = {}
     for path in sorted(folder.iterdir()):
@@ -135,19 +142,22 @@ def _flights(folder: Path, log: _Log, logged: np.ndarray, channels: list[int]) -
             f"{folder} has none of the files Flight-000001.csv and so on that {log.path.name} lists. Restore them."
         )
     if not present.all():
-        message = f"{folder} has no file for flights {listed(log.flight[~present])}; they count as not measured."
-        warnings.warn(message, InputWarning, stacklevel=2)
+        caution(f"{folder} has no file for flights {listed(log.flight[~present])}; they count as not measured.")
     if len(unlisted := np.setdiff1d(list(files), logged)):
-        warnings.warn(
-            f"{log.path} has no row for flights {listed(unlisted)}; they are left out.", InputWarning, stacklevel=2
-        )
+        caution(f"{log.path} has no row for flights {listed(unlisted)}; they are left out.")
 
     def read(path: Path) -> np.ndarray:
-        header, values = tables.read_numbers(path)
-        columns = [header.index(f"mic{c}") if f"mic{c}" in header else c - 1 for c in channels]
+        header, values = tables.without_axes(path, *tables.read_numbers(path), rate)
+        named = {int(match[1]): k for k, match in enumerate(map(_CHANNEL.fullmatch, header)) if match}
+        if named and len(header) == values.shape[1]:  # channels may count from 0, and other columns are not sound
+            columns = [named.get(c - (0 in named), -1) for c in channels]
+        else:
+            columns = [c - 1 for c in channels]
         if not 0 <= min(columns) <= max(columns) < values.shape[1]:
             raise InputError(f"{path} has {values.shape[1]} microphone column(s). Give a --channel from 1 to that.")
-        return values[:, columns].T.astype(np.float32)
+        if still := [k for k in columns if values[0, k] and not np.ptp(values[:, k]) and np.ptp(values, axis=0).any()]:
+            raise InputError(f"{path}: a column holds only {values[0, still[0]]:g}, so is no microphone. Remove it.")
+        return (values[:, columns] - values[:, columns].mean(0)).T.astype(np.float32)
 
     paths = [files[flight] for flight in log.flight[present]]
     records = [read(path) for path in paths]
@@ -159,19 +169,20 @@ def _flights(folder: Path, log: _Log, logged: np.ndarray, channels: list[int]) -
                 f"{path} has {record.shape[1]} samples, but the other flights have {usual}. "
                 "Restore it, or remove it so that the ping counts as not measured."
             )
-        echoes[:, row] = record - record.mean(1, keepdims=True)
+        echoes[:, row] = record
     return echoes, present
 
 
 def _pulse(folder: Path, parameters: _Parameters, index: int, rate: float) -> np.ndarray:
     if (path := find(folder, "Waveforms.csv")) is not None:
-        values = tables.read_numbers(path)[1]
+        values = tables.without_axes(path, *tables.read_numbers(path), rate)[1]
         if not 0 <= index < values.shape[1]:
             raise InputError(f"{path} has {values.shape[1]} column(s), so none for waveform {index}. Restore it.")
         return np.trim_zeros(values[:, index], "b")
     remedy = "Add it, or restore Waveforms.csv"
     start, stop, duration, taper = (
-        parameters.get(name, remedy) for name in ("Fstart", "Fstop", "Duration", "Window %")
+        parameters.get(name, unit, remedy)
+        for name, unit in (("Fstart", "Hz"), ("Fstop", "Hz"), ("Duration", "s"), ("Window %", "%"))
     )
     if not 2 <= duration * rate <= 2**20:
         raise InputError(
@@ -180,7 +191,7 @@ def _pulse(folder: Path, parameters: _Parameters, index: int, rate: float) -> np
     return np.asarray(waveform.lfm(start, stop, duration, rate, taper=taper / 100, phase=-np.pi / 2), float)
 
 
-def _background(folder: Path, log: _Log, index: int, overrides: Overrides, samples: int) -> np.ndarray:
+def _background(folder: Path, log: _Log, index: int, overrides: Overrides, samples: int, rate: float) -> np.ndarray:
     """For each flight, the empty table's echo at the same height and the nearest angle."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. --background takes a turntable folder of the empty scene.")
@@ -188,7 +199,7 @@ def _background(folder: Path, log: _Log, index: int, overrides: Overrides, sampl
     logged = empty.flight
     if len(np.unique(empty.waveform)) > 1:
         empty = empty.only(empty.waveform == index)
-    echoes, present = _flights(folder, empty, logged, overrides.channels)
+    echoes, present = _flights(folder, empty, logged, overrides.channels, rate)
     if echoes.shape[2] != samples:
         raise InputError(
             f"{folder} has records of {echoes.shape[2]} samples, and the scene {samples}. Use its own background."
@@ -234,6 +245,14 @@ def _geometry(parameters: _Parameters, log: _Log, overrides: Overrides) -> tuple
             f"{log.path.parent} does not log all that imaging needs (0 means not measured):\n  " + "\n  ".join(faults)
         )
 
+    if len(log.angle) > 8 and 0 < np.ptp(log.angle) <= 2 * np.pi:
+        words = f"{log.path}: `Angle` spans only {np.ptp(log.angle):.3g}°. If it is in radians, head it `Angle (rad)`"
+        contradiction(words, overrides.insist)
+    if overrides.height is None and 0 < abs(log.height).max() < 1e-3:
+        words = (
+            f"{log.path}: `Height` is at most {1e3 * abs(log.height).max():g} mm. If it is in m, head it `Height (m)`"
+        )
+        contradiction(words, overrides.insist)
     centre = parameters.position("Center", "centre", overrides.centre)
     height = log.height if overrides.height is None else np.full(len(log.height), overrides.height)
 
@@ -257,17 +276,17 @@ def read(folder: Path, overrides: Overrides) -> dict[str, Any]:
         raise InputError(f"{whole.path} has flights of waveforms {kinds}. Choose one with --waveform.")
     log = whole.only(whole.waveform == index)
     tx, tracks, speeds = _geometry(parameters, log, overrides)
-    rate = overrides.sample_rate or parameters.get("Fs", "Add it, or give --sample_rate")
+    rate = overrides.sample_rate or parameters.get("Fs", "Hz", "Add it, or give --sample_rate")
     if rate <= 0:
         raise InputError(f"{parameters.path}: `Fs` is {rate:g}. Correct it, or give --sample_rate.")
     delay = overrides.group_delay
-    delay = parameters.get("Group Delay", "Add it, or give --group_delay") if delay is None else delay
+    delay = parameters.get("Group Delay", "samples", "Add it, or give --group_delay") if delay is None else delay
     pulse = _pulse(folder, parameters, index, rate)
 
-    echoes, measured = _flights(folder, log, whole.flight, overrides.channels)
+    echoes, measured = _flights(folder, log, whole.flight, overrides.channels, rate)
     if overrides.background is not None:
-        source = Path(overrides.background)
-        for own, empty in zip(echoes, _background(source, log, index, overrides, echoes.shape[2]), strict=True):
+        source = local(overrides.background)
+        for own, empty in zip(echoes, _background(source, log, index, overrides, echoes.shape[2], rate), strict=True):
             own[measured] = conditioning.without_background(
                 own[measured], empty[measured], log.height[measured], pulse, source
             )

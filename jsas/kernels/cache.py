@@ -32,7 +32,7 @@ def _digest(files: Iterable[Path], *words: object) -> str:
 def _draft(prefix: str) -> Path | None:
     """A new folder in the first place that can be written to, in Numba's own order."""
     here, user = Path(__file__).parent / "__pycache__", platformdirs.user_cache_path("jsas") / "numba"
-    for root in filter(None, (os.environ.get("NUMBA_CACHE_DIR"), here, user)):
+    for root in filter(None, (os.environ.get("NUMBA_CACHE_DIR"), str(here), str(user))):
         with contextlib.suppress(OSError):
             Path(root).mkdir(parents=True, exist_ok=True)
             return Path(tempfile.mkdtemp(prefix=prefix, dir=root))

@@ -9,6 +9,7 @@ import contextlib
 import ctypes
 import functools
 import math
+import warnings
 from collections.abc import Callable
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
@@ -61,7 +62,7 @@ def _finish_before_exit() -> None:
 
     @atexit.register
     def wait() -> None:
-        with contextlib.suppress(RuntimeError):  # a program that failed is finished too
+        with contextlib.suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
             for device in jax.local_devices(backend="cpu"):
                 jax.jit(jax.numpy.cumsum)(jax.device_put(np.zeros(2**16, np.float32), device)).block_until_ready()
 

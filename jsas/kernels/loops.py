@@ -24,7 +24,7 @@ Variant = tuple[bool, bool, bool]
 # NaNs are kept: ruling them out would let one become a wild index.
 _options: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
 _inner = register_jitable(forceinline=True, **_options)
-_outer = partial(cache.kept, nogil=True, **_options)
+_outer: Any = partial(cache.kept, nogil=True, **_options)
 for _function in (model.distance, model.position, model.lobe, model.polynomial, model.gain, table_length):
     _inner(_function)
 

@@ -60,11 +60,14 @@ def pullback(traces: Array, values: Array, pings: Array, points: Array, variant:
 
 
 def energy(weights: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
-    """Σ_p weights[p] · |gain(p, n)|², for each point."""
+    """[2, n]: Σ_p weights[p] · |gain(p, n)|² for each point, and the same with the beam alone."""
+    variants = variant._replace(basebanded=False), model.Variant(beam=variant.beam)
 
     def block(weights: Array, pings: Array) -> Array:
-        gain = jax.vmap(lambda ping: _weights(ping, points, variant._replace(basebanded=False), 2)[2].real)(pings)
-        return (weights * gain**2).sum(0)
+        gains = (jax.vmap(lambda ping, own=own: _weights(ping, points, own, 2)[2].real)(pings) for own in variants)
+        return jnp.stack(
+            [jnp.broadcast_to((weights * gain.reshape(len(pings), -1) ** 2).sum(0), points.shape[1]) for gain in gains]
+        )
 
     return blocks.summed(block, weights[:, None], pings, _most(points))
 

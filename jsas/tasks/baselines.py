@@ -65,15 +65,23 @@ def bremen(
 ) -> Result:
     """Successive approximation (de Heering et al., 1994): scene ← P(scene + μ (image - PSF * scene)).
 
-    P clips a positive scene at zero, and μ is 1 / max |H|. With nothing to clip, only stopping early holds noise
-    back, so a complex scene takes 10 steps by default, and a positive one 100.
+    P clips a positive scene at zero, and μ is 1 / max H. The PSF's spectrum H is clipped at zero too: that of a few
+    pings, cut to the grid, dips below, and each such frequency would grow without end.
+    With nothing to clip, only stopping early holds noise back, so
+    a complex scene takes 10 steps by default, and a positive one 100.
     """
     positive, mask = (
         inr.is_positive(image, reflectivity),
         np.ones(image.grid.shape) if image.mask is None else image.mask,
     )
-    peak, top = float(abs(image.values).max()) or 1.0, float(abs(np.fft.fftn(psf)).max())
-    loss = Partial(_residual_potential, psf / top, np.asarray(image.values / peak, np.complex64), np.float32(mask))
+    whole = np.pad(
+        psf,
+        [(max(n - 1 - k // 2, 0), max(n - 1 - (k - 1) // 2, 0)) for n, k in zip(mask.shape, psf.shape, strict=True)],
+    )
+    gain = np.fft.fftn(np.fft.ifftshift(whole)).real.clip(0)
+    peak, top = float(abs(image.values).max()) or 1.0, float(gain.max()) or 1.0
+    kernel = np.fft.fftshift(np.fft.ifftn(gain / top)).astype(np.complex64)
+    loss = Partial(_residual_potential, kernel, np.asarray(image.values / peak, np.complex64), np.float32(mask))
     start, steps = (
         jnp.zeros(image.grid.shape, jnp.float32 if positive else jnp.complex64),
         steps or (100 if positive else 10),

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsas import geometry, imaging, losses, optimizers, parallel, planning, train, waveform
+from jsas import diagnostics, geometry, imaging, losses, optimizers, parallel, planning, train, waveform
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.pytree import Array, Pytree
@@ -169,6 +169,7 @@ def focus(
     bounds: Mapping[str, float] | None = None,
     steps: int | None = None,
     monitor: train.Monitor | None = None,
+    insist: bool = False,
 ) -> Focused:
     """Solves for some of `UNKNOWNS`, by sharpness on the low band and then on the whole.
 
@@ -181,6 +182,7 @@ def focus(
     bounds = bounds or {}
     if not solve or not set(bounds) <= set(solve) <= set(UNKNOWNS) or min(bounds.values(), default=1) <= 0:
         raise InputError(f"--solve takes any of {', '.join(UNKNOWNS)}; --bounds takes those solved for, as NAME:SIZE.")
+    recording = recording.unfilled() if insist else diagnostics.screened(recording.unfilled(), grid)
     rows, full = pings.measured_rows(recording), _corrections(recording.sonar, grid, solve, bounds)
     if len(rows) < 12:
         raise InputError(f"only {len(rows)} pings are measured. Focusing needs at least 12.")

@@ -4,17 +4,18 @@ import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from scipy import ndimage
 
-from jsas import geometry
+from jsas import geometry, parallel
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.recording import Recording
 from jsas.sonar import Sonar
 from jsas.tasks import pings
 from jsas.tasks.result import Result
+
+MOST_FOURIER = 4096  # pings in a pass, since the weights are a dense matrix
 
 
 class Sweep(NamedTuple):
@@ -56,46 +57,52 @@ def by_sweep(
     return pings.filled(recording, predicted)
 
 
-def _mixed(recording: Recording, grid: Grid, weights: Callable[[Sweep, np.ndarray], np.ndarray]) -> Result:
-    def predict(sweep: Sweep, known: np.ndarray, loaded: Recording) -> np.ndarray:
-        matrix = np.pad(weights(sweep, sweep.turns[known]), ((0, 0), (0, len(loaded.measured) - known.sum())))
-        return np.asarray(jnp.matmul(matrix.astype(np.float32), loaded.echoes, precision=lax.Precision.HIGHEST))
-
-    return Result(echoes=by_sweep(recording, grid, predict))
-
-
-def _linear_weights(sweep: Sweep, known: np.ndarray) -> np.ndarray:
-    order = np.argsort(known)
-    places = np.concatenate([known[order] + turn for turn in ((-1, 0, 1) if sweep.closed else (0,))])
+def _linear(sweep: Sweep, known: np.ndarray, loaded: Recording) -> np.ndarray:
+    order, echoes = np.argsort(sweep.turns[known]), parallel.to_host(loaded.echoes)
+    places = np.concatenate([sweep.turns[known][order] + turn for turn in ((-1, 0, 1) if sweep.closed else (0,))])
     low, share = np.divmod(np.interp(sweep.turns, places, np.arange(len(places))), 1)
-    weights, rows = np.zeros((len(low), len(known))), np.arange(len(low))
-    for index, weight in ((low, 1 - share), (low + 1, share)):
-        weights[rows, order[index.astype(int) % len(known)]] += weight
-    return weights
+    before, after = (order[(low.astype(int) + k) % len(order)] for k in (0, 1))
+    share = share.astype(np.float32)[:, None]
+    return echoes[before] * (1 - share) + echoes[after] * share
 
 
-def _fourier_weights(sweep: Sweep, known: np.ndarray) -> np.ndarray:
+def _band_limited(sweep: Sweep, known: np.ndarray, loaded: Recording) -> np.ndarray:
+    if len(known) > MOST_FOURIER:
+        raise InputError(f"`method=fourier` takes up to {MOST_FOURIER} pings in one pass. Use `method=bilinear`.")
+    own, echoes = sweep.turns[known], parallel.to_host(loaded.echoes)[: known.sum()]
+    gaps = np.diff(np.sort(own), append=own.min() + 1 if sweep.closed else own.max())
     period = 1.0 if sweep.closed else 1.25 * np.ptp(sweep.turns)
-    count = len(known) if sweep.closed else 1.25 * len(known)
-    orders = np.arange(-(count // 2), count // 2 + 1)
-    shares = np.where(2 * abs(orders) == count, 0.5, 1.0)  # the highest order is split between its two signs
+    orders = np.arange(int(len(known) * (1 if sweep.closed else 1.25)) // 2 + 1)
+    waves = np.exp(2j * np.pi * np.outer(sweep.turns, orders) / period)
 
-    def kernel(turns: np.ndarray) -> np.ndarray:
-        waves = [np.exp(2j * np.pi * np.outer(t, orders) / period) for t in (turns, known)]
-        return ((waves[0] * shares) @ waves[1].conj().T).real / count
+    def weights(power: np.ndarray, ridge: float) -> np.ndarray:
+        power = power * np.where(orders, 2, 1)
+        covariance = ((waves * (power / (power.sum() or 1))) @ waves[known].conj().T).real
+        return covariance @ np.linalg.inv((1 - ridge) * covariance[known] + ridge * np.eye(len(own)))
 
-    # The ridge does nothing to evenly spaced pings, and keeps uneven ones from ringing.
-    return kernel(sweep.turns) @ np.linalg.inv(0.98 * kernel(known) + 0.02 * np.eye(len(known)))
+    if gaps.max() < 1.25 * np.median(gaps):  # evenly spaced pings fix every harmonic up to half their number
+        highest = len(own) * (1 if sweep.closed else 1.25) / 2
+        return weights(np.sign(highest - orders) + 1, 0.02).astype(np.float32) @ echoes
+    filled, taper = _linear(sweep, known, loaded), 1 if sweep.closed else np.hanning(len(known) + 2)[1:-1, None] ** 0.5
+    for _ in range(2):
+        scaled = taper * filled / (abs(filled).max() or 1)
+        power = (waves.conj() * ((scaled @ scaled.conj().T).real @ waves)).sum(0).real
+        filled = weights(ndimage.uniform_filter1d(power, 5, mode="mirror"), 1e-6).astype(np.float32) @ echoes
+    return filled
 
 
 def bilinear(recording: Recording, grid: Grid) -> Result:
     """Linear interpolation in angle, which wraps on a circle. In time, the samples already line up."""
-    return _mixed(recording, grid, _linear_weights)
+    return Result(echoes=by_sweep(recording, grid, _linear))
 
 
 def fourier(recording: Recording, grid: Grid) -> Result:
-    """Band-limited interpolation in angle, with as many harmonics as there are measured pings."""
-    return _mixed(recording, grid, _fourier_weights)
+    """Band-limited interpolation in angle.
+
+    Uneven pings leave the highest harmonics ill-determined, so there each is weighed by its power, as Wiener would.
+    That is estimated from a linear filling, and then from the first result.
+    """
+    return Result(echoes=by_sweep(recording, grid, _band_limited))
 
 
 def silence(recording: Recording, grid: Grid) -> Result:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jsas import imaging, parallel, train
+from jsas import diagnostics, imaging, parallel, train
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.pytree import Array
@@ -58,7 +58,7 @@ def _check(methods: dict[str, set[str]], method: str, choices: dict[str, Any]) -
 
 def _as_image(source: Recording | Image, grid: Any, reflectivity: str) -> Image:
     """The image. If it is of a real, complex scene, its sonar takes on the response that the echoes show."""
-    image = images.image(source, grid) if isinstance(source, Recording) else source
+    image = images.image(source, grid, insist=True) if isinstance(source, Recording) else source
     image = image.replace(values=parallel.to_host(image.values))
     if isinstance(source, Recording) and image.sonar and not inr.is_positive(image, reflectivity):
         # A PSF holds the pulse twice and the response once, so each pulse takes the response's square root.
@@ -73,6 +73,7 @@ def deconvolve(
     *,
     psf: Array | None = None,
     monitor: train.Monitor | None = None,
+    insist: bool = False,
     **choices: Any,
 ) -> Result:
     """The scene behind a recording (on `grid`) or an image, by one of `DECONVOLVERS`.
@@ -88,6 +89,7 @@ def deconvolve(
     if isinstance(source, Recording):
         if grid is None:
             raise InputError("a recording is deconvolved on a grid. Give one, such as jsas.planning.grid_for(sonar).")
+        source = source.unfilled() if insist else diagnostics.screened(source.unfilled(), grid)
         if method == "physical" and operator == "exact":
             return _named(method, physical.deconvolve(source, grid, monitor=monitor, **choices))
     image = _as_image(source, grid, choices.get("reflectivity", "auto"))
@@ -118,10 +120,17 @@ def deconvolve(
 
 
 def fill(
-    recording: Recording, grid: Grid, method: str = "physical", *, monitor: train.Monitor | None = None, **choices: Any
+    recording: Recording,
+    grid: Grid,
+    method: str = "physical",
+    *,
+    monitor: train.Monitor | None = None,
+    insist: bool = False,
+    **choices: Any,
 ) -> Result:
     """The recording's echoes with its missing pings predicted by one of `FILLERS`. The scene lies within `grid`."""
     _check(FILLERS, method, choices)
+    recording = recording.unfilled() if insist else diagnostics.screened(recording.unfilled(), grid)
     run: dict[str, Callable[..., Result]] = {
         "physical": partial(physical.fill, monitor=monitor),
         "insas": partial(insas.fill, monitor=monitor),

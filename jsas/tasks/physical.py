@@ -95,7 +95,7 @@ def deconvolve(
         result, echoes = _from_echoes(source, grid, True, options, monitor)
         heard = pings.of_kind(echoes, source.echoes)
         predicted = imaging.delay_and_sum(heard, grid, source.sonar, np.asarray(source.measured))
-        scene = images.image(source, grid).values if result.scene is None else result.scene
+        scene = images.image(source, grid, insist=True).values if result.scene is None else result.scene
         return dataclasses.replace(result, scene=parallel.to_host(scene), predicted=parallel.to_host(predicted))
 
     source = source.replace(values=parallel.to_host(source.values))

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from jsas import geometry, parallel
+from jsas import conditioning, geometry, parallel
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.pytree import Array
@@ -22,7 +22,8 @@ def measured_rows(recording: Recording) -> np.ndarray:
 def load(recording: Recording, rows: np.ndarray | None = None, count: int | None = None) -> Recording:
     """Some pings (by default the measured ones), spread over the devices, each process reading only its own.
 
-    They are padded to `count`, and to a multiple of the device count, with silent pings marked as not measured.
+    Real ones lose their constant offset. They are padded to `count`, and to a multiple of the device count,
+    with silent pings marked as not measured.
     """
     rows = measured_rows(recording) if rows is None else rows
     count = count or len(rows)
@@ -32,7 +33,7 @@ def load(recording: Recording, rows: np.ndarray | None = None, count: int | None
 
     def read(slots: np.ndarray) -> np.ndarray:
         block = np.zeros((len(slots), recording.sonar.samples), dtype)
-        block[real[slots]] = recording.echoes[padded[slots][real[slots]]]
+        block[real[slots]] = conditioning.centred(np.asarray(recording.echoes[padded[slots][real[slots]]]))
         return block
 
     echoes = parallel.place_rows(read, np.arange(count), (recording.sonar.samples,))

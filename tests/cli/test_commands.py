@@ -80,7 +80,7 @@ def test_each_file_is_scored_against_the_same_truth_whatever_else_is_compared(sc
 
 def test_a_scene_keeps_its_own_axes(scan):
     run("simulate scan.h5 --pings=12 --out=again.h5")
-    np.testing.assert_allclose(io.stored_grid("again.h5").world_bounds(), rigs.GRID.world_bounds())
+    np.testing.assert_allclose(io.read_scene("again.h5").grid.world_bounds(), rigs.GRID.world_bounds())
 
 
 def test_converting_a_result_keeps_all_of_it(here):
@@ -116,7 +116,7 @@ def test_fill_keeps_measured_rows_and_marks_the_others(scan):
 def test_a_corrupt_ping_can_be_dropped(scan):
     with h5py.File("scan.h5", "r+") as file:
         file["echoes"][7] = np.nan
-    with pytest.raises(jsas.InputError, match=r"row 7.*--drop"):
+    with pytest.raises(jsas.InputError, match=r"row 7.*drop=7"):
         run("image scan.h5 --out=a.h5")
     run("convert scan.h5 --drop=7 --out=a.h5")
     assert np.flatnonzero(~io.read_recording("a.h5").measured).tolist() == [7]
@@ -126,7 +126,7 @@ def test_focus_reports_in_physical_units(here, capsys):
     point = np.eye(1, 1024, 300).reshape(32, 32)
     io.write_recording("scan.h5", rigs.recorded(20, point), scene=jsas.Image(point, rigs.GRID))
     run("focus scan.h5 --sound_speed=346 --out=a.h5")
-    assert io.stored_grid("a.h5").shape == (32, 32)
+    assert io.read_scene("a.h5").grid.shape == (32, 32)
     assert "m/s" in capsys.readouterr().out
     assert io.read_recording("a.h5").sonar.sound_speed == pytest.approx(343, abs=0.3)
 
@@ -158,7 +158,7 @@ def test_a_checkpoint_from_other_flags_or_data_is_refused(scan):
     [
         ("image scan.h5", "--out must"),
         ("image scan.h5 --out=link.h5", "overwrite an input"),
-        ("image scan.h5 --out=theirs.h5", "jsas did not write"),
+        ("image scan.h5 --out=theirs.h5", "not a result"),
         ("image scan.h5 --out=photo.h5", "photo.png is in the way"),
         ("compare scan.h5 --out=notes.png", "notes.md is in the way"),
         ("convert scan.h5 --out=raw.npz", "raw.npz is in the way"),
@@ -178,7 +178,7 @@ def test_a_checkpoint_from_other_flags_or_data_is_refused(scan):
         ("image scan.h5 --method=inr --out=a.h5", "Unknown command line flag"),
         ("image scan.h5 --drop=60 --out=a.h5", "0 to 59"),
         ("image scan.h5 --drop_random=1 --out=a.h5", "no ping"),
-        ("image theirs.h5 --out=a.h5", "not a jsas file"),
+        ("image theirs.h5 --out=a.h5", "no `echoes`, no `tx`"),
         ("fill scan.h5 --out=a.h5", "no missing ping"),
         ("fill scan.h5 --keep_every=30 --out=a.h5", "too few"),
         ("simulate rock --out=a.h5", "no built-in scene"),

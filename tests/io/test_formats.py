@@ -1,5 +1,6 @@
 import csv
 import errno
+from unittest.mock import ANY
 
 import h5py
 import jax
@@ -73,7 +74,7 @@ def test_the_example_files_of_format_version_1_open_whole():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 3}, "version 3.*Upgrade"),
         ({"sonar/pulse": None}, "no `pulse`"),
         ({"sonar/tx": np.full((3, 3), np.nan)}, "`tx` has a NaN"),
         ({"sonar/tx": np.zeros((3, 3)), "sonar/rx": np.zeros((3, 3))}, "not measured"),
@@ -118,7 +119,7 @@ def test_matlab_7_3_reverses_axes_and_splits_complex_numbers(tmp_path):
 
 def test_pickles_are_never_loaded(tmp_path):
     np.savez(tmp_path / "a.npz", echoes=np.array([{}], object))
-    with pytest.raises(jsas.InputError, match="cannot be read"):
+    with pytest.raises(jsas.InputError, match=r"echoes.* not numbers"):
         io.read_recording(tmp_path / "a.npz")
 
 
@@ -164,5 +165,5 @@ def test_a_field_is_saved_loaded_and_rendered_at_another_resolution(tmp_path, mo
 
 def test_text_in_tables_stays_text(tmp_path):
     report.write(tmp_path / "t", [{"file": "=1+cmd|a", "value": -1.5}])
-    assert list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))[1] == ["'=1+cmd|a", "-1.5"]
+    assert list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))[1] == ["'=1+cmd|a", "-1.5", ANY]
     assert (tmp_path / "t.md").read_text().splitlines()[2] == r"| =1+cmd\|a | -1.5 |"

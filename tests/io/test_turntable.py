@@ -59,6 +59,26 @@ def rows_reversed(text):
     return "\n".join([header, *rows[::-1]])
 
 
+def timed(text, step=1e-5):
+    return "\n".join(f"{n * step:.6f},{line}" for n, line in enumerate(text.splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("names", "change"),
+    [
+        ("[FW]*.csv", timed),
+        ("Flight*", lambda text: "t (ms),Ch 0,Ch 1\n" + timed(text, 1e-2)),
+        ("Flight*", lambda text: "Mic 2,Mic 1\n" + re.sub(r"(.*),(.*)", r"\2,\1", text)),
+        ("Sys*", lambda text: text.replace("Fs,100.000000E+3", "Fs (kHz),100")),
+        ("Sys*", lambda text: text.replace("Speaker y,-5.000000E-01", "Speaker y,-500,mm")),
+        ("Coord*", lambda text: text.replace("Height", "Height [m]").replace(",150.000,20.", ",0.150,20.")),
+    ],
+)
+def test_stated_units_and_extra_columns_are_heeded(folder, clean, names, change):
+    edit(folder, change, names)
+    assert_same(folder, clean)
+
+
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "bom": lambda text: "\ufeff" + text,
@@ -152,9 +172,13 @@ def test_the_second_dialect_builds_its_pulse_from_the_parameters(folder, clean):
         ("Coordinates.csv", lambda text: text.replace("\n2.000", "\n1.000"), "flight 1 twice"),
         ("Coordinates.csv", lambda text: text.replace("Angle", "Turn"), "`Angle`"),
         ("Coordinates.csv", lambda text: text.replace(",20.000,0", ",68.000,0"), "not air in °C"),
-        ("Coordinates.csv", lambda text: text.replace("Height", "Height (m)"), "must be in mm"),
+        ("Coordinates.csv", lambda text: text.replace("Height", "Height (turns)"), "must be in mm"),
         ("Coordinates.csv", lambda text: text.replace("Height", "Heigth"), "`Height`"),
         ("SysParams.csv", lambda text: text.replace("Fs,", "Rate,"), "no row `Fs`.*--sample_rate"),
+        ("SysParams.csv", lambda text: text.replace("Delay", "Delay (ms)"), "must be in samples"),
+        ("Coordinates.csv", lambda text: text.replace("Waveform", "Wavefrom"), "Wavefrom"),
+        ("Coordinates.csv", lambda text: text.replace(",150.000,20.", ",0.150,20."), r"Height \(m\)"),
+        ("Flight-000007.csv", lambda text: timed(text, 2e-5), "time column"),
         ("SysParams.csv", lambda text: text.replace(".", ","), "decimal point"),
         ("SysParams.csv", lambda text: "\0".join(text), "UTF-8"),
     ],

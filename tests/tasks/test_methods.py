@@ -9,6 +9,7 @@ from jsas.tasks import insas, interpolation, missing, pings
 from tests import oracle, rigs
 from tests.rigs import GRID
 
+WAVE = np.pad(np.asarray(jsas.lfm(), float), 78)
 THIN = np.hypot(*np.gradient(rigs.blocks()))
 
 
@@ -37,7 +38,7 @@ def test_a_choice_that_a_method_would_ignore_is_refused():
 
 
 def harmonic(order, pings=60):
-    return np.cos(order * 2 * np.pi * np.arange(pings) / pings + 0.3)[:, None] * np.ones(256)
+    return np.cos(order * 2 * np.pi * np.arange(pings) / pings + 0.3)[:, None] * WAVE
 
 
 @given(st.integers(2, 25))
@@ -57,7 +58,7 @@ def test_fourier_interpolation_restores_a_harmonic(step, limit):
 
 def test_rings_at_several_heights_are_filled_apart():
     sonar = rigs.circle(tx=np.concatenate([jsas.circular_track(30, height=z) for z in (0.2, 0.205)]))
-    echoes = np.repeat([1.0, 2.0], 30)[:, None] * np.ones(256)
+    echoes = np.repeat([1.0, 2.0], 30)[:, None] * WAVE
     np.testing.assert_allclose(
         tasks.fill(jsas.Recording(echoes, sonar, missing.every(60, 4)), GRID, "bilinear").echoes, echoes, 1e-6
     )
@@ -97,3 +98,20 @@ def test_imaging_in_blocks_and_in_looks(monkeypatch):
     angles, looks = tasks.looks(recording, GRID, 4)
     assert angles == pytest.approx([45, 135, 225, 315], abs=0.01) and [look.sonar.pings for look in looks] == [15] * 4
     assert oracle.error_db(sum(look.values for look in looks) / 4, tasks.image(recording, GRID).values) < -90
+
+
+@pytest.mark.parametrize("lost", [[5], [20, 21, 40], range(0, 60, 5)])
+def test_fourier_matches_bilinear_when_few_pings_are_missing(lost):
+    recording, kept = rigs.recorded(30), missing.without(60, list(lost))
+    linear, fourier = (
+        metrics.held_out_error(tasks.fill(recording.keeping(kept), GRID, method).echoes[~kept], recording.echoes[~kept])
+        for method in ("bilinear", "fourier")
+    )
+    assert fourier < linear + 1
+
+
+def test_successive_approximation_is_stable_on_few_pings():
+    grid = jsas.Grid.from_extent((-0.1, 0.1), (-0.1, 0.1), (70, 70))
+    recording, truth = tasks.synthetic.observe("points", grid, tasks.synthetic.turntable(24), 20)
+    scene = tasks.deconvolve(recording, grid, "bremen", reflectivity="positive", steps=1000).scene
+    assert metrics.psnr(scene, truth) > metrics.psnr(tasks.image(recording, grid).values, truth) + 3

@@ -1,0 +1,102 @@
+"""A checkpoint's folder: marked as ours, locked against a second job, and holding steps that can be checked.
+
+Each step is a sub-folder with Orbax's `arrays`, and sealed `notes` that hold the checksum of each of their files.
+Nothing else in the folder is ever changed.
+"""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+
+from jsas.errors import InputError, JsasError, caution
+from jsas.io import writing
+
+MARK, LOCK, DRAFT = "jsas-checkpoint", "jsas-checkpoint.lock", ".jsas-checkpoint.partial"
+KIND, KEPT = "checkpoint", 2
+
+
+def claim(folder: str | Path, overwrite: bool = False) -> Path:
+    """The folder's real path, if it is new, empty or a checkpoint. With `overwrite`, it may hold other things too."""
+    target = writing.writable(Path(writing.writable(folder), MARK)).parent
+    if target.exists() and not overwrite and not (target / MARK).is_file() and set(os.listdir(target)) - {LOCK}:  # noqa: PTH208
+        raise InputError(
+            f"{folder} is not empty, and is not a checkpoint of this jsas. Name a new folder, or use it as it is with "
+            "`overwrite=True`."
+        )
+    return target
+
+
+def lock(folder: Path) -> filelock.BaseFileLock:
+    """Takes and marks the folder. The lock goes with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    held = filelock.FileLock(folder / LOCK, timeout=0)
+    try:
+        held.acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"{folder} is in use by another job. Wait for it, or name another folder.") from error
+    (folder / MARK).touch()
+    shutil.rmtree(folder / DRAFT, ignore_errors=True)
+    return held
+
+
+def _orbax() -> Any:
+    """For this process alone: every array is whole on each host."""
+    import orbax.checkpoint as ocp
+
+    own = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(own, {own}, f"jsas{own}")
+    return ocp.Checkpointer(ocp.StandardCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)
+
+
+def _checksums(step: Path) -> dict[str, str]:
+    found = {}
+    for path in filter(Path.is_file, sorted((step / "arrays").rglob("*"))):
+        with path.open("rb") as file:
+            found[path.relative_to(step).as_posix()] = writing.checksum(file).decode()
+    return found
+
+
+def _is_step(path: Path) -> bool:
+    ours = path.name.isdigit() and path.is_dir() and not path.is_symlink()
+    return ours and {own.name for own in path.iterdir()} <= {"notes", "arrays"}
+
+
+def _steps(folder: Path) -> list[Path]:
+    """The newest first."""
+    return sorted(filter(_is_step, folder.iterdir() if folder.exists() else ()), key=lambda path: -int(path.name))
+
+
+def latest(folder: Path) -> tuple[int, dict[str, Any], Any] | None:
+    """The number, notes and arrays of the newest step that is whole."""
+    for step in _steps(folder):
+        if writing.kind_of(step / "notes") == KIND:
+            notes = json.loads((step / "notes").read_text().splitlines()[0])
+            if notes.pop("files") == _checksums(step):
+                return int(step.name), notes, _orbax().restore(step / "arrays")
+        caution(f"{step} is damaged, so the job goes on from an earlier step.")
+    return None
+
+
+def save(folder: Path, number: int, notes: dict[str, Any], arrays: Any) -> None:
+    """Adds a step, and removes all but the one before it."""
+    draft, step = folder / DRAFT, folder / str(number)
+    if os.path.lexists(step) and not _is_step(step):
+        raise InputError(f"{step} is in the way, and jsas did not write it. Move it, and run the same command.")
+    try:
+        with writing.removed_afterwards(draft):
+            _orbax().save(draft / "arrays", arrays)
+            with writing.replacing(draft / "notes", KIND) as file:
+                file.write(json.dumps(notes | {"files": _checksums(draft)}).encode())
+            shutil.rmtree(step, ignore_errors=True)  # a damaged one
+            draft.rename(step)
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        raise JsasError(
+            f"{folder}: saving failed: {str(error)[:200]}. The last checkpoint is whole; free space and run again."
+        ) from error
+    for old in [step for step in _steps(folder) if int(step.name) <= number][KEPT:]:
+        shutil.rmtree(old)

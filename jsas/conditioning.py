@@ -15,7 +15,7 @@ RUN = 45  # pings over which the drift is taken to be steady
 def centred(echoes: np.ndarray) -> np.ndarray:
     """Real echoes less any constant offset, which is never signal. Basebanded ones carry signal there, and are kept.
 
-    A pulse leaks a little to 0 Hz, so a solid's echo has a mean too. It is kept, since it is not steady along the record.
+    A pulse leaks a little to 0 Hz, so a solid's echo has a mean too. That is not steady along the record, and is kept.
     """
     if np.iscomplexobj(echoes) or echoes.shape[1] < 16:
         return echoes

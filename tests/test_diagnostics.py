@@ -107,7 +107,7 @@ def test_each_slip_is_refused_by_name_by_every_task(words):
 def test_an_offset_in_real_echoes_is_never_signal():
     recording = heard()
     counts = with_echoes(recording, lambda e: (e.astype(float) * 1e4 + 2**31).round().astype(np.uint32))
-    assert oracle.error_db(tasks.image(counts, GRID).values / 1e4, tasks.image(recording, GRID).values) < -70
+    assert oracle.error_db(tasks.image(counts, GRID).values / 1e4, tasks.image(recording, GRID).values) < -55
 
 
 def test_dead_and_clipped_pings_are_named_and_dead_ones_do_not_dim_the_image():

@@ -40,7 +40,7 @@ def survey(read: Reader, rows: np.ndarray, sonar: Sonar, grid: Grid | None) -> t
 
     def summary(block: np.ndarray) -> np.ndarray:
         echoes = read(block)
-        parts = np.ascontiguousarray(echoes).view(np.float32)
+        parts = np.ascontiguousarray(echoes - echoes.mean(1, keepdims=True)).view(np.float32)
         peak = np.maximum(parts.max(1), -parts.min(1)).astype(float)
         with np.errstate(all="ignore"):
             energy = np.einsum("ps,ps->p", parts, parts, dtype=np.float32 if 1e-15 < peak.max() < 1e15 else float)

@@ -25,7 +25,7 @@ from absl import flags
 
 import jsas
 from jsas.io import arrays, schema
-from jsas.tasks import methods, missing, synthetic
+from jsas.tasks import missing, synthetic
 
 PARTS = flags.DEFINE_list("parts", "peers,operators,readers,methods,commands", "What to time.")
 
@@ -196,8 +196,8 @@ def library() -> Iterator[dict]:
         recording, _ = synthetic.observe("target", grid, synthetic.turntable(120), 20, parts=3)
         thinned, jobs = recording.keeping(missing.every(120, 4)), dict[str, Any]()
         for task, source, known in (
-            ("deconvolve", recording, methods.DECONVOLVERS),
-            ("fill", thinned, methods.FILLERS),
+            ("deconvolve", recording, jsas.tasks.methods("DECONVOLVERS")),
+            ("fill", thinned, jsas.tasks.methods("FILLERS")),
         ):
             for method, takes in known.items():
                 choices = {"reflectivity": "positive"} if "reflectivity" in takes else {}

@@ -3,14 +3,15 @@
 from typing import Any
 
 import common
+import numpy as np
 from absl import flags
 
 import jsas
-from jsas.tasks import methods, synthetic
+from jsas.tasks import synthetic
 
 PIXELS = flags.DEFINE_integer("pixels", 129, "Along each side, 2 mm apart.")
 SCENES = flags.DEFINE_list("scenes", list(jsas.scenes.NAMES), "Built-in scenes, over which scores are averaged.")
-METHODS = flags.DEFINE_list("methods", list(methods.DECONVOLVERS), "The methods to compare.")
+METHODS = flags.DEFINE_list("methods", list(jsas.tasks.methods("DECONVOLVERS")), "The methods to compare.")
 NETWORK_STEPS = flags.DEFINE_integer("network_steps", 400, "For inr and dip.")
 
 CONDITIONS: dict[str, dict[str, Any]] = {
@@ -68,7 +69,7 @@ def main() -> None:
             for method in common.size(METHODS.value, ["inr", "wiener"]):
                 choices: dict[str, Any] = {} if method == "clip" else {"reflectivity": "positive"}
                 choices |= {"steps": common.size(NETWORK_STEPS.value, 5)} if method in ("inr", "dip") else {}
-                found[method] = jsas.tasks.deconvolve(recording, grid, method, **choices).scene
+                found[method] = np.asarray(jsas.tasks.deconvolve(recording, grid, method, **choices).scene)
             rows += [
                 {"condition": condition, "scene": scene, "method": m, **common.scores(v, truth)}
                 for m, v in found.items()

@@ -30,7 +30,7 @@ def point_spread(grid: jsas.Grid, sonar: jsas.Sonar) -> None:
     fine = common.square(0.03, 241)
     psf = jsas.psf(fine, sonar, shape=fine.shape)
     common.figure("psf", jsas.plot.panels({"Point spread function": jsas.Image(psf, fine)}, cut=("y", 0.0)))
-    response = jsas.metrics.point_response(psf, fine.pitch[-1])._asdict()
+    response = jsas.metrics.point_response(psf, float(fine.pitch[-1]))._asdict()
     common.table("psf", [response | {"pixel_mm": float(1e3 * grid.pitch[-1])}])
 
 

@@ -9,7 +9,8 @@ from absl import flags
 
 import jsas
 from jsas.io import lpips
-from jsas.tasks import insas, interpolation, missing, pings, synthetic
+from jsas.signal import pings
+from jsas.tasks import insas, interpolation, missing, synthetic
 
 SCENES = flags.DEFINE_list(
     "scenes", list(jsas.scenes.NAMES), "Built-in scenes. An empty list leaves only the real part."
@@ -21,7 +22,7 @@ LPIPS = flags.DEFINE_string("lpips", None, "Add LPIPS, with VGG-16 from `hub` or
 OTHERS = {"Beamformer": "none", "Bilinear": "bilinear", "Fourier": "fourier", "Physical": "physical"}
 
 
-def insas_together(recordings: list[jsas.Recording], grid: jsas.Grid, weights: list[float]) -> list[np.ndarray]:
+def insas_together(recordings: list[jsas.Recording], grid: jsas.Grid, weights: list[float]) -> list:
     """The filled echoes for each recording and its weight, all fitted at once, spread over the devices."""
     (sweep,), samples = interpolation.sweeps(recordings[0].sonar, grid), pings.window(recordings[0].sonar, grid)
     choices: dict[str, Any] = {"steps": common.size(STEPS.value, 5), "seed": common.SEED.value}
@@ -62,7 +63,9 @@ def compare(name: str, recordings: dict[str, jsas.Recording], grid: jsas.Grid, r
                 (scene, f"INSAS, weight {w:g}"): echoes for (scene, w), echoes in zip(cases, results, strict=True)
             }
         for (scene, label), echoes in filled.items():
-            image, reference = (jsas.delay_and_sum(e, grid, sonar) for e in (echoes, recordings[scene].echoes))
+            image, reference = (
+                jsas.delay_and_sum(np.asarray(e), grid, sonar) for e in (echoes, recordings[scene].echoes)
+            )
             window = pings.window(sonar, grid)
             error = jsas.metrics.held_out_error(
                 np.asarray(echoes)[~kept, window], recordings[scene].echoes[~kept, window]

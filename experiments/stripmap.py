@@ -49,7 +49,7 @@ def main() -> None:
         slant = np.hypot(distance, ALTITUDE) / distance
         theory = 886 * slant * SPEED / np.array([4 * CARRIER * np.sin(BEAM / 2), 2 * BAND])
         rows.append(
-            {"range (m)": distance, "peak": float(abs(image.values).max())}
+            {"range (m)": distance, "peak": float(np.abs(image.values).max())}
             | {"along (mm)": along.resolution_mm, "theory along": theory[0]}
             | {"across (mm)": across.resolution_mm, "theory across": theory[1], "PSLR (dB)": across.peak_sidelobe_db}
         )

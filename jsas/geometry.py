@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from jsas.grid import Grid
+from jsas.pytree import Array
 from jsas.sonar import Sonar
 
 
@@ -82,7 +83,7 @@ def centre(grid: Grid) -> np.ndarray:
     return grid.world_bounds().mean(0)
 
 
-def left_of_track(tx: np.ndarray) -> np.ndarray:
+def left_of_track(tx: Array) -> np.ndarray:
     """The heading [pings], rad, that is 90° to the left of travel: inwards, on a counter-clockwise circle."""
     moved = np.concatenate([[True], np.diff(tx[:, :2], axis=0).any(1)])  # receivers may share a transmission
     stops = tx[moved, 0] + 1j * tx[moved, 1]

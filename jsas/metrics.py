@@ -52,7 +52,7 @@ def lpips(estimate: Array, truth: Array, weights: Any) -> Array:
             x = jax.nn.relu(x + bias[None, None, None])
         unit = x / (jnp.linalg.norm(x, axis=-1, keepdims=True) + 1e-10)
         total += ((unit[0] - unit[1]) ** 2).mean((0, 1)) @ head
-    return total
+    return jnp.asarray(total)
 
 
 def coherence(a: Array, b: Array) -> float:

@@ -76,9 +76,11 @@ def place_rows(read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, shape
 
 
 def to_host(tree: Any) -> Any:
-    """Every leaf as a whole NumPy array, in every process. All processes must call it together."""
+    """Every leaf as a whole NumPy array, in every process, unless it is traced. All must call it together."""
 
-    def whole(x: Any) -> np.ndarray:
+    def whole(x: Any) -> Any:
+        if isinstance(x, jax.core.Tracer):
+            return x
         if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
             x = jax.jit(lambda y: y, out_shardings=NamedSharding(x.sharding.mesh, PartitionSpec()))(x)  # type: ignore[attr-defined]
         return np.asarray(x)
@@ -86,7 +88,7 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(whole, tree)
 
 
-def share_rows(read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, like: np.ndarray) -> np.ndarray:
+def share_rows(read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, like: Array) -> np.ndarray:
     """`read(rows)` in every process, bit for bit, though each reads only its own share. `like` is one row."""
     if jax.process_count() == 1:
         return read(rows)

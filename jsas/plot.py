@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from jsas import conditioning, waveform
+from jsas import waveform
 from jsas.errors import InputError
 from jsas.io import writing
 from jsas.recording import Image, Recording
+from jsas.signal import conditioning
 
 PANEL = 3.2  # inches
 

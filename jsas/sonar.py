@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+from jaxtyping import Float, Inexact
 from numpy.typing import ArrayLike
 
 from jsas import waveform
 from jsas.errors import InputError
-from jsas.pytree import Array, Pytree, origin_for, static
+from jsas.pytree import Array, Placed, Pytree, finite, static, traced
 
 
 class Beam(Pytree):
@@ -22,39 +23,40 @@ class Beam(Pytree):
       field_of_view: the full angle at the transmitter, rad, outside which a ping sees nothing.
     """
 
-    heading: Array
-    tx_width: Array = 2 * np.pi
-    rx_width: Array = 2 * np.pi
-    field_of_view: Array = 2 * np.pi
+    heading: Float[Array, " pings"] | float
+    tx_width: Float[Array, ""] | float = 2 * np.pi
+    rx_width: Float[Array, ""] | float = 2 * np.pi
+    field_of_view: Float[Array, ""] | float = 2 * np.pi
 
 
-class Sonar(Pytree):
+class Sonar(Placed):
     """Everything but the scene that decides the echoes. Build one with `Sonar.create`.
 
     Attributes:
-      tx, rx: [pings, 3], m, relative to `origin`.
-      sound_speed: [pings], m/s.
-      start_time: [pings], s: the time of sample 0, counted from the pulse's first sample.
-      pulse: [n], as transmitted. A complex pulse means that pulse and echoes are basebanded.
+      tx, rx: m.
+      sound_speed: m/s.
+      start_time: s: the time of sample 0, counted from the pulse's first sample.
+      pulse: as transmitted. A complex pulse means that pulse and echoes are basebanded.
       sample_rate: Hz.
       carrier: Hz; passband = Re(echo · exp(2πi · carrier · t)).
-      origin: [2, 3], m, high and low parts; zero unless the track is in map coordinates.
       samples: the length of a record.
       beam: the directivity, or None for none.
       spreading: whether an echo weakens as 1 / (range from tx · range to rx), ranges in m.
+      transmission: a number for the firing that each ping heard, or None to tell them by `tx`.
     """
 
-    tx: Array
-    rx: Array
-    sound_speed: Array
-    start_time: Array
-    pulse: Array
-    sample_rate: Array
-    carrier: Array
-    origin: Array
+    PLACES = "tx", "rx"
+    tx: Float[Array, "pings 3"]
+    rx: Float[Array, "pings 3"]
+    sound_speed: Float[Array, " pings"]
+    start_time: Float[Array, " pings"]
+    pulse: Inexact[Array, " n"]
+    sample_rate: Float[Array, ""]
+    carrier: Float[Array, ""]
     samples: int = static()
     beam: Beam | None = None
     spreading: bool = static(default=False)
+    transmission: Float[Array, " pings"] | None = None
 
     @classmethod
     def create(
@@ -71,6 +73,7 @@ class Sonar(Pytree):
         carrier: float = 0.0,
         beam: Beam | None = None,
         spreading: bool = False,
+        transmission: ArrayLike | None = None,
     ) -> "Sonar":
         """From world coordinates on the host; `rx` defaults to `tx`, and scalars are repeated for each ping.
 
@@ -79,8 +82,11 @@ class Sonar(Pytree):
         """
         if (pulse is None) == (band is None):
             raise InputError("a sonar needs its `pulse` or, for compressed echoes, their `band`. Give one of them.")
+        rate, centre = finite("sample_rate", sample_rate), finite("carrier", carrier)
+        if rate.shape or centre.shape or rate <= 0 or centre < 0 or np.ndim(samples) or not samples >= 1 or samples % 1:
+            raise InputError("`sample_rate` and `carrier` are one frequency each, and `samples` a count, all above 0.")
         if band is not None:
-            band = np.sort(np.asarray(band, float))
+            band = np.sort(finite("band", band).ravel())
             limits = (max(carrier - sample_rate / 2, 0), carrier + sample_rate / 2)
             if (
                 band.shape != (2,)
@@ -93,28 +99,37 @@ class Sonar(Pytree):
                 )
             pulse = waveform.band_limited_impulse(band, sample_rate, carrier)
             start_time = np.add(start_time, len(pulse) // 2 / sample_rate)  # its peak is time zero
-        tx = np.asarray(tx, float)
-        rx = tx if rx is None else np.asarray(rx, float)
-        origin = origin_for(np.concatenate([tx, rx]))
+        tx, rx, pulse = finite("tx", tx), finite("rx", tx if rx is None else rx), finite("pulse", pulse, None)
+        if tx.ndim != 2 or tx.shape[1] != 3 or not len(tx) or rx.shape != tx.shape:
+            raise InputError(f"`tx` is {tx.shape} and `rx` is {rx.shape}. Both must be (pings, 3).")
+        if pulse.ndim != 1 or not pulse.any():
+            raise InputError(f"`pulse` is {pulse.shape}. It must be one waveform that is not all zero.")
 
-        def per_ping(value: ArrayLike) -> np.ndarray:
-            return np.broadcast_to(np.asarray(value, float), len(tx)).copy()
+        def per_ping(name: str, value: ArrayLike) -> np.ndarray:
+            if (values := finite(name, value)).shape not in ((), (1,), tx.shape[:1]):
+                raise InputError(
+                    f"`{name}` is {values.shape}, but `tx` has {len(tx)} pings. Give one, or one for each."
+                )
+            return np.broadcast_to(values, len(tx)).copy()
 
+        if (speeds := per_ping("sound_speed", sound_speed)).min() <= 0:
+            raise InputError("`sound_speed` must be above 0. Give it in m/s.")
         if beam is not None:
-            beam = jax.tree.map(lambda v: np.asarray(v, float), beam.replace(heading=per_ping(beam.heading)))
-        return cls(
-            tx=tx - origin.sum(0),
-            rx=rx - origin.sum(0),
-            sound_speed=per_ping(sound_speed),
-            start_time=per_ping(start_time),
-            pulse=np.asarray(pulse, complex if np.iscomplexobj(np.asarray(pulse)) or carrier else float),
-            sample_rate=np.asarray(sample_rate, float),
-            carrier=np.asarray(carrier, float),
-            origin=origin,
-            samples=int(samples),
-            beam=beam,
-            spreading=bool(spreading),
-        )
+            widths = [finite("beam", width) for width in (beam.tx_width, beam.rx_width, beam.field_of_view)]
+            if any(width.shape or width <= 0 for width in widths):
+                raise InputError("a beam's widths and field of view are one angle each, above 0. Give them in radians.")
+            beam = Beam(per_ping("heading", beam.heading), *widths)
+        firings = None if transmission is None else per_ping("transmission", transmission)
+        pulse = pulse.astype(complex) if carrier else pulse
+        timing = speeds, per_ping("start_time", start_time), pulse, rate, centre
+        return cls(tx.copy(), rx.copy(), *timing, int(samples), beam, bool(spreading), firings).settled()
+
+    def __repr__(self) -> str:
+        if traced(self) or np.ndim(self.pulse) != 1:
+            return super().__repr__()
+        band = "{:.4g} to {:.4g} kHz".format(*np.divide(self.band(), 1e3))
+        more = ", basebanded" * self.basebanded + ", beam" * bool(self.beam) + ", spreading" * self.spreading
+        return f"Sonar({self.pings} pings of {self.samples} samples at {self.sample_rate / 1e3:g} kHz; {band}{more})"
 
     @property
     def pings(self) -> int:
@@ -132,13 +147,27 @@ class Sonar(Pytree):
 
     def world_tracks(self) -> tuple[np.ndarray, np.ndarray]:
         """tx and rx in world coordinates, as float64 on the host."""
-        shift = np.asarray(self.origin, float).sum(0)
-        return np.asarray(self.tx, float) + shift, np.asarray(self.rx, float) + shift
+        return self.world("tx"), self.world("rx")
 
-    def select(self, pings: Array) -> "Sonar":
+    def transmissions(self) -> np.ndarray:
+        """Which firing [pings] each ping heard, numbered from 0 as they first appear. On the host.
+
+        Unless `transmission` says, pings with the same `tx` share one, wherever they lie in the recording.
+        """
+        labels = self.world("tx") if self.transmission is None else np.asarray(self.transmission)
+        _, first, which = np.unique(labels, axis=0, return_index=True, return_inverse=True)
+        return first.argsort().argsort()[which.ravel()]
+
+    def moved(self, shift: np.ndarray) -> "Sonar":
+        """By a vector [3], or one for each ping, on the host."""
+        return self.replace(tx=self.world("tx") + shift, rx=self.world("rx") + shift)
+
+    def select(self, pings: Array | slice) -> "Sonar":
         """The same sonar with only some pings, given as indices, a mask or a slice."""
-        beam = self.beam and self.beam.replace(heading=self.beam.heading[pings])
-        per_ping = {name: getattr(self, name)[pings] for name in ("tx", "rx", "sound_speed", "start_time")}
+        names = "tx", "rx", "sound_speed", "start_time", "transmission", "residues"
+        pings = np.asarray(pings) if isinstance(pings, list) else pings
+        per_ping = jax.tree.map(lambda values: values[pings], {name: getattr(self, name) for name in names})
+        beam = self.beam and self.beam.replace(heading=self.beam.heading[pings])  # type: ignore[index]
         return self.replace(beam=beam, **per_ping)
 
 

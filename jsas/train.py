@@ -12,29 +12,49 @@ from jax import lax
 from jax.tree_util import Partial
 
 from jsas import parallel
-from jsas.errors import DivergedError
-from jsas.pytree import Array, Pytree
+from jsas.errors import DivergedError, InputError
+from jsas.pytree import Array, Pytree, traced
 
 CHUNK = 25  # the most steps in one compiled scan
 
 
-class Problem(Pytree):
-    """The objective `loss(forward(field(params))) + prior(field(params))`.
+class Unknowns(NamedTuple):
+    """Parameters for a `Problem` whose forward model has unknowns too, and is called as `forward(scene, unknowns)`."""
 
-    Bind arrays to the parts with `jax.tree_util.Partial`. They are then arguments of the compiled loop, not
-    constants in it, so new data of the same shape compiles nothing, and problems can be stacked for `fit_many`.
+    field: Any
+    forward: Any
+
+
+class Problem(Pytree):
+    """The objective `loss(forward(field(params))) + weight · prior(field(params))`.
+
+    Operators and the other built-in parts are pytrees. Bind arrays to plain functions with `jax.tree_util.Partial`.
+    They are then arguments of the compiled loop, not constants in it, so new data of the same shape compiles nothing,
+    and problems can be stacked for `fit_many`. A part with a method `draw(step)` is replaced by what that returns,
+    which is how batches are drawn.
     """
 
-    field: Callable[[Any], Array]
-    forward: Callable[[Array], Array]
+    field: Callable[[Any], Any]
+    forward: Callable[..., Array]
     loss: Callable[[Array], Array]
-    prior: Callable[[Array], Array] | None = None
+    prior: Callable[[Any], Array] | None = None
+    weight: Array | float = 1.0
+
+    def predict(self, params: Any) -> Array:
+        """The data that the field's scene would give."""
+        own, *unknowns = params if isinstance(params, Unknowns) else (params,)
+        return self.forward(self.field(own), *unknowns)
 
     def __call__(self, params: Any, step: Array) -> Array:
-        """The objective's value. Any callable like this one can be fitted; `step` serves to draw batches."""
-        scene = self.field(params)
-        value = self.loss(self.forward(scene))
-        return value if self.prior is None else value + self.prior(scene)
+        """The objective's value. Any callable like this one can be fitted."""
+        forward, loss, prior = (
+            part.draw(step) if part is not None and hasattr(part, "draw") else part
+            for part in (self.forward, self.loss, self.prior)
+        )
+        own, *unknowns = params if isinstance(params, Unknowns) else (params,)
+        scene, penalty = self.field.relaxed(own) if hasattr(self.field, "relaxed") else (self.field(own), 0.0)
+        value = loss(forward(scene, *unknowns)) + penalty  # type: ignore[misc]
+        return value if prior is None else value + self.weight * prior(scene)
 
 
 class State(NamedTuple):
@@ -70,7 +90,7 @@ class Monitor:
         """Called once a fit is over, with no optimiser in its state."""
 
 
-def _as_pytree(tree: Any) -> Any:
+def as_pytree(tree: Any) -> Any:
     """Wraps bare functions so that they can cross `jit`."""
     return jax.tree.map(lambda leaf: Partial(leaf) if callable(leaf) else leaf, tree)
 
@@ -86,14 +106,22 @@ def _join(like: Any, parts: Any) -> Any:
 
 def init(params: Any, optimizer: optax.GradientTransformation) -> State:
     """The state before the first step."""
-    state = State(params, optimizer.init(_split(params)), jnp.zeros((), jnp.int32))
+    state = State(
+        params, optimizer.init(params if hasattr(optimizer, "step") else _split(params)), jnp.zeros((), jnp.int32)
+    )
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)  # weak types would compile twice
 
 
 def step(
     state: State, objective: Callable, optimizer: optax.GradientTransformation, axis_name: str | None = None
 ) -> tuple[State, Array]:
-    """One update, and the loss before it. Under `pmap`, `axis_name` averages the objective over devices."""
+    """One update, and the loss before it. Under `pmap`, `axis_name` averages the objective over devices.
+
+    In place of an optax optimiser, a solver may be given whose own `step` works on the `Problem` itself.
+    """
+    if hasattr(optimizer, "step"):
+        params, memory, loss = optimizer.step(*state, objective)
+        return _like(state, State(params, memory, state.step + 1)), loss
 
     def value(parts: Any) -> Array:
         own = objective(_join(state.params, parts), state.step)
@@ -109,7 +137,14 @@ def step(
         loss, grad = optax.value_and_grad_from_state(averaged)(parts, state=state.optimizer)
     update = optax.with_extra_args_support(optimizer).update
     updates, after = update(grad, state.optimizer, parts, value=loss, grad=grad, value_fn=averaged)
-    return State(_join(state.params, optax.apply_updates(parts, updates)), after, state.step + 1), loss
+    if (lowest := optax.tree.get(after, "lowest")) is not None:  # a trial step that went too far is no divergence
+        loss = jnp.where(jnp.isfinite(loss), loss, lowest)
+    return _like(state, State(_join(state.params, optax.apply_updates(parts, updates)), after, state.step + 1)), loss
+
+
+def _like(before: State, after: State) -> State:
+    """With its types unchanged, as a loop needs, whatever was promoted in 64-bit mode."""
+    return jax.tree.map(lambda old, new: jnp.asarray(new, jnp.result_type(old)), before, after)
 
 
 def _mean_over_devices(value: Array, axis_name: str) -> Array:
@@ -129,7 +164,7 @@ _shared.defvjp(lambda parts, _: (parts, None), lambda axis_name, _, grad: (lax.p
 def _step_many(spread: bool, state: State, objectives: Any, optimizer: Any, *shared: Any) -> tuple[State, Array]:
     def together(rows: tuple, count: Array, optimizer: Any, *shared: Any) -> tuple:
         def one(params: Any, memory: Any, objective: Callable) -> tuple:
-            after, loss = step(State(params, memory, count), lambda p, n: objective(p, n, *shared), optimizer)
+            after, loss = step(State(params, memory, count), objective(*shared) if shared else objective, optimizer)
             return after.params, after.optimizer, loss
 
         if len(jax.tree.leaves(rows)[0]) > 1:
@@ -173,6 +208,36 @@ def _outcome(state: State) -> Any:
     return state.params if accepted is None else _join(state.params, accepted)
 
 
+def _traced_fit(objective: Callable, params: Any, optimizer: Any, steps: int) -> Fit:
+    """One scan. Its derivative is that of its steps, or of the minimum itself where a line search has found that."""
+
+    def scan(params: Any) -> tuple[State, Array]:
+        return lax.scan(lambda state, _: step(state, objective, optimizer), init(params, optimizer), length=steps)
+
+    def minimum(start: Any, solve: Callable) -> tuple[Any, Any]:
+        def slope(parts: Any) -> Any:
+            return jax.grad(lambda own: objective(_join(start, own), steps))(parts)
+
+        def invert(hessian: Callable, vector: Any) -> Any:
+            solve = partial(jax.scipy.sparse.linalg.cg, tol=1e-5, maxiter=max(10 * steps, 200))
+            return lax.custom_linear_solve(hessian, vector, lambda *system: solve(*system)[0], symmetric=True)
+
+        parts, more = lax.custom_root(slope, _split(start), lambda _, parts: solve(parts), invert, has_aux=True)
+        return _join(start, parts), more
+
+    def searched(parts: Any) -> tuple[Any, Array]:
+        state, history = scan(_join(params, parts))
+        return _split(state.params), history
+
+    if optax.tree.get(init(params, optimizer).optimizer, "grad") is not None:  # optax's searches have no derivative
+        return Fit(*minimum(jax.tree.map(jnp.asarray, params), searched))
+    state, history = scan(params)
+    if (converged := optax.tree.get(state.optimizer, "converged")) is None:
+        return Fit(_outcome(state), history)
+    exact, _ = minimum(lax.stop_gradient(_outcome(state)), lambda parts: (parts, None))
+    return Fit(jax.tree.map(partial(jnp.where, converged), exact, _outcome(state)), history)
+
+
 def _run(
     advance: Callable,
     shape: tuple,
@@ -183,10 +248,8 @@ def _run(
     monitor: Any,
     name: str,
 ) -> Fit:
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((state, arguments))):
-        state, history = lax.scan(lambda s, _: advance(s, *arguments), state, length=steps)
-        return Fit(_outcome(state), history)
-
+    if not isinstance(steps, int | np.integer) or steps < 0:
+        raise InputError(f"`steps` is {steps!r}. Give a whole number.")
     monitor = monitor or Monitor()
     state, saved = monitor.begin(name, state, steps)
     losses = np.zeros((0, *shape), np.float32) if saved is None else saved
@@ -203,6 +266,16 @@ def _run(
     params = _outcome(state)
     monitor.end(name, State(params, None, state.step), losses)
     return Fit(params, losses)
+
+
+def _tried(objective: Callable, params: Any) -> Any:
+    """What a plain function has closed over, which may be traced. Built-in parts hold all theirs as leaves."""
+    plain = [part for part in jax.tree.leaves(objective, lambda x: isinstance(x, Partial)) if isinstance(part, Partial)]
+    return (
+        jax.make_jaxpr(objective)(params, np.int32(0)).consts
+        if any(getattr(p.func, "__closure__", None) for p in plain)
+        else ()
+    )
 
 
 def fit(
@@ -225,13 +298,15 @@ def fit(
     >>> complex(fit(problem, jnp.complex64(0), optax.sgd(0.125), 1).params)
     0.5j
     """
-    objective, optimizer = _as_pytree(objective), _as_pytree(optimizer)
-    return _run(step, (), _init(params, optimizer), (objective, optimizer), steps, tolerance, monitor, name)
+    objective, optimizer = as_pytree(objective), as_pytree(optimizer)
+    if traced(state := _init(params, optimizer), objective, optimizer, _tried(objective, params)):
+        return _traced_fit(objective, params, optimizer, steps)
+    return _run(step, (), state, (objective, optimizer), steps, tolerance, monitor, name)
 
 
 def stack(trees: list[Any]) -> Any:
     """Problems or parameters of one structure, along a new first axis."""
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *_as_pytree(trees))
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *as_pytree(trees))
 
 
 def fit_many(
@@ -248,13 +323,19 @@ def fit_many(
 ) -> Fit:
     """`fit` for each of a `stack` of objectives and parameters, in one compiled program, under `vmap`.
 
-    Each is called as `objective(params, step, *shared)`. They are spread over the devices, unless `spread` is false,
+    If arguments are `shared`, each is first called with them, and returns its objective.
+    They are spread over the devices, unless `spread` is false,
     which leaves the devices to the operators within.
     """
-    optimizer, shape = _as_pytree(optimizer), jax.tree.leaves(params)[0].shape[:1]
-    arguments = _as_pytree(objectives), optimizer, *shared
-    return _run(_STEP_MANY[spread], shape, _init_many(params, optimizer), arguments, steps, tolerance, monitor, name)
+    objectives, optimizer, shared = as_pytree((objectives, optimizer, shared))
+    if traced(state := _init_many(params, optimizer), objectives, optimizer, shared):
+        fits = jax.vmap(lambda own, start: _traced_fit(own(*shared) if shared else own, start, optimizer, steps))(
+            objectives, params
+        )
+        return Fit(fits.params, fits.losses.T)
+    shape, arguments = jax.tree.leaves(params)[0].shape[:1], (objectives, optimizer, *shared)
+    return _run(_STEP_MANY[spread], shape, state, arguments, steps, tolerance, monitor, name)
 
 
 _init = jax.jit(init)
-_init_many = jax.jit(jax.vmap(init, (0, None), State(0, 0, None)))
+_init_many = jax.jit(jax.vmap(init, (0, None), State(0, 0, None)))  # type: ignore[arg-type]

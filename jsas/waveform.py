@@ -17,14 +17,14 @@ def fft_length(minimum: int) -> int:
 
 
 def lfm(
-    start: Array = 30e3,
-    stop: Array = 10e3,
-    duration: Array = 1e-3,
-    sample_rate: Array = 100e3,
+    start: Array | float = 30e3,
+    stop: Array | float = 10e3,
+    duration: Array | float = 1e-3,
+    sample_rate: Array | float = 100e3,
     *,
-    taper: Array = 0.1,
-    phase: Array = 0.0,
-    carrier: Array | None = None,
+    taper: Array | float = 0.1,
+    phase: Array | float = 0.0,
+    carrier: Array | float | None = None,
     samples: int | None = None,
 ) -> Array:
     """A linear chirp under a Tukey window: w(t) cos(2π(start t + (stop - start) t² / 2 duration) + phase).
@@ -42,7 +42,7 @@ def lfm(
     Returns:
       [samples], differentiable in every other argument.
     """
-    n = jnp.arange(round(duration * sample_rate) if samples is None else samples, dtype=float)
+    n = jnp.arange(round(float(duration * sample_rate)) if samples is None else samples, dtype=float)
     last = duration * sample_rate - 1
     ramp = jnp.minimum(n, last - n) / jnp.maximum(taper * last / 2, 1e-6)
     window = jnp.where(taper > 0, jnp.sin(jnp.pi / 2 * ramp.clip(0, 1)) ** 2, n < last + 0.5)
@@ -87,7 +87,7 @@ def matched_filter(echoes: Array, pulse: Array) -> Array:
     ]
 
 
-def band(pulse: Array, sample_rate: Array, carrier: Array = 0.0) -> tuple[float, float]:
+def band(pulse: Array, sample_rate: Array, carrier: Array | float = 0.0) -> tuple[float, float]:
     """The lowest and highest frequency, Hz, at which the pulse is within 6 dB of its peak. On the host."""
     length = fft_length(max(4 * len(pulse), 2048))
     frequency = np.fft.fftfreq(length, 1 / float(sample_rate))

@@ -7,7 +7,9 @@ from jax.tree_util import Partial
 
 import jsas
 from jsas import losses, optimizers, parallel, tasks, train
-from jsas.tasks import missing, pings
+from jsas.operators import sums
+from jsas.signal import pings
+from jsas.tasks import missing
 from tests import oracle, rigs
 
 
@@ -31,7 +33,7 @@ def operators():
         def energy(scene, grid, sonar, tuned=tuned):
             echoes = jsas.simulate(scene, grid, sonar, tuned=tuned)
             return losses.power(
-                jsas.backproject(echoes, grid, sonar, tuned=tuned) * jsas.imaging.sensitivity(grid, sonar)
+                jsas.backproject(echoes, grid, sonar, tuned=tuned) * sums.sensitivity(grid, sonar)
             ).sum()
 
         def wanted(grid=grid, sonar=sonar, energy=energy):
@@ -57,7 +59,7 @@ def division():
 
 def fits():
     recording, grid = rigs.recorded().keeping(missing.without(60, [5])), rigs.GRID.resampled((31, 29))
-    fixed = {"weight": 0.03, "steps": 3, "response": "flat"}
+    fixed = {"prior": "outline", "weight": 0.03, "steps": 3, "response": "flat"}
     agree(lambda: tasks.deconvolve(recording, grid, "inr", steps=5).scene, -60)
     agree(lambda: tasks.fill(recording, grid, reflectivity="directional", **fixed).echoes[5], -25)
     agree(lambda: tasks.fill(recording, grid, "insas", steps=5, batch=101).echoes[5], -60)

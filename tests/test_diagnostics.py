@@ -75,7 +75,15 @@ SLIPS = {
     "compressed already.*band=": lambda: with_echoes(
         heard(), lambda e: np.array(jsas.waveform.matched_filter(e, jsas.lfm()).real)
     ),
-    "times as slow": lambda: with_sonar(heard(), pulse=lambda p: signal.resample(p, 200)),
+    "Check the duration": lambda: with_sonar(heard(), pulse=lambda _: np.asarray(jsas.lfm(duration=1.3e-3))),
+    "only for compressed": lambda: with_sonar(
+        heard(), pulse=lambda _: jsas.waveform.band_limited_impulse([1e4, 3e4], 1e5)
+    ),
+    "magnitudes": lambda: with_echoes(heard(snr=40), lambda e: abs(signal.hilbert(e))),
+    "time axis": lambda: with_sonar(heard(), pulse=lambda _: np.arange(100) / 1e5),
+    "silent part": lambda: with_sonar(heard(snr=None), sound_speed=lambda c: 4 * c),
+    "drop=0,1,2,3,4,5,6,7,8,9,10,11`": lambda: with_ping(lambda e: 30 * e.std() * rigs.noise(e.shape).real, slice(12)),
+    "drop=0,3,6,9,": lambda: with_ping(lambda e: 30 * e.std() * rigs.noise(e.shape).real, slice(0, None, 3)),
     "echoes lie near": lambda: with_sonar(heard(), pulse=lambda _: np.asarray(jsas.lfm(40e3, 45e3))),
     "Transpose": lambda: with_echoes(heard(pings=700), np.transpose),
     "constant offset": lambda: with_echoes(heard(basebanded=True), lambda e: e + e.std()),

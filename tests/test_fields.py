@@ -34,7 +34,7 @@ def test_interpolation_is_multilinear(shape):
 )
 def test_a_finer_rendering_passes_through_the_coarse_one_also_in_blocks(module, monkeypatch):
     field, params = fields.Field.create(module, (5, 7), KEY)
-    monkeypatch.setattr(fields, "BLOCK", 50)
+    monkeypatch.setattr(fields.field, "BLOCK", 50)
     fine = jax.jit(fields.Field.__call__)(field.at((9, 13)), params)
     assert fine.dtype == np.complex64
     np.testing.assert_allclose(fine[..., ::2, ::2], jax.jit(fields.Field.__call__)(field, params), atol=1e-6)

@@ -37,6 +37,13 @@ def test_lbfgs_crosses_rosenbrocks_valley_and_stops_when_it_settles():
     assert len(fit.losses) < 1000
 
 
+def test_lbfgs_survives_a_step_into_nans():
+    def barrier(p, _):
+        return (300 * p - jnp.log(p)).sum()
+
+    assert train.fit(barrier, jnp.full(2, 0.01), optimizers.lbfgs(), 60).params == pytest.approx(1 / 300, rel=1e-2)
+
+
 def test_lbfgs_never_ends_on_a_rejected_step():
     assert train.fit(lambda p, _: 1e3 * (p - 1e-3) ** 2, jnp.zeros(()), optimizers.lbfgs(), 1).params == 0
 
@@ -67,15 +74,17 @@ def test_many_problems_fit_as_each_does_alone():
     assert fits.losses.shape == (40, 3)
 
 
+TRACES = []
+
+
+def counted(params):
+    TRACES.append(1)
+    return params
+
+
 def test_new_data_and_a_new_rate_compile_nothing():
-    traces = []
-
-    def counted(params):
-        traces.append(1)
-        return params
-
     for seed in range(2):
         train.fit(
             least_squares(rigs.noise((12,), seed)).replace(field=counted), ZERO, optimizers.adam(0.1 + seed, 30), 30
         )
-    assert len(traces) == 1
+    assert len(TRACES) == 1

@@ -5,14 +5,14 @@ from typing import Any
 
 from absl import flags
 
-from jsas import io, metrics, parallel
+from jsas import io, metrics, parallel, tasks
 from jsas.cli import options
 from jsas.cli.job import HDF5, Job
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.io import lpips, report, sources
 from jsas.recording import Image, Recording
-from jsas.tasks import images, pings
+from jsas.signal import pings
 
 
 def define(values: flags.FlagValues) -> None:
@@ -43,13 +43,13 @@ def _images(job: Job, files: dict[str, Any]) -> dict[str, Image]:
     found = dict(files)
     for path, recording in recordings.items():
         grid = grid or job.grid(recording.sonar, path=path)
-        found[path] = parallel.to_host(images.image(job.screened(recording, grid, path), grid, insist=True))
+        found[path] = parallel.to_host(tasks.image(job.screened(recording, grid, path), grid, insist=True))
     unplaced = [path for path, image in found.items() if grid and not image.placed and image.grid.shape == grid.shape]
     return found | {path: found[path].replace(grid=grid) for path in unplaced}
 
 
 def _scores(path: str, image: Image, truth: Image, weights: Any) -> dict[str, float]:
-    apart = abs(image.grid.world_bounds() - truth.grid.world_bounds()).max() > max(image.grid.pitch) / 4
+    apart = not image.grid.matches(truth.grid)
     if image.grid.shape != truth.grid.shape or (apart and image.placed and truth.placed):
         raise InputError(
             f"{path} {image.grid.shape} is not on the truth's grid {truth.grid.shape}. "

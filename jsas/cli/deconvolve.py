@@ -5,35 +5,21 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from jsas import io, parallel, planning
+from jsas import io, parallel, planning, tasks
 from jsas.cli import fitting, options
 from jsas.cli.job import Job, check_memory
 from jsas.errors import InputError, caution, naming
 from jsas.recording import Image
-from jsas.tasks import images, methods
-
-OWN = {
-    "operator": (
-        options.choice(("psf", "exact")),
-        "Blur by one psf (the default, except for physical) or by the exact operator.",
-    ),
-    "loss": (
-        options.choice(("complex", "magnitude")),
-        "For inr and dip: L1 on the complex image, or on its magnitude.",
-    ),
-    "sparsity": (options.number(float, 0), "For inr and dip: the weight on the scene's L1 norm."),
-}
 
 
 def define(values: flags.FlagValues) -> None:
     """Defines the command's flags."""
     own = {
-        "method": (options.choice(methods.DECONVOLVERS), f"One of {', '.join(methods.DECONVOLVERS)}.", "physical"),
         "psf": (str, "The PSF (.npy, .mat or our format), on the image's pitch, for an image with no sonar."),
         "start": (str, "For inr: an earlier result whose network to start from."),
     }
     shared = options.GRID | options.READING | options.LOSS | options.PICTURE | options.CHECKPOINT | options.HOSTS
-    options.define(values, options.OUT | own | options.METHOD | OWN | shared)
+    options.define(values, options.OUT | fitting.flags_of(tasks.methods("DECONVOLVERS")) | own | shared)
 
 
 def _image(job: Job) -> Image:
@@ -62,7 +48,7 @@ def _psf(path: str, image: Image) -> np.ndarray:
         )
     if not psf.values.any():
         raise InputError(f"{path} is all zero. Give the image of a point scatterer.")
-    peak = np.unravel_index(abs(psf.values).argmax(), psf.values.shape)
+    peak = [int(k) for k in np.unravel_index(np.abs(psf.values).argmax(), psf.values.shape)]
     return np.pad(
         psf.values,
         [(max(n - 1 - 2 * k, 0), max(2 * k + 1 - n, 0)) for k, n in zip(peak, psf.values.shape, strict=True)],
@@ -73,7 +59,7 @@ def run(job: Job) -> None:
     """Runs the command."""
     out, method = job.out("deconvolved scene"), job.flags.method
     work = "directional" if job.flags.reflectivity == "directional" else "fit"
-    choices = job.given([*options.METHOD, *OWN, *{"seed"} & methods.DECONVOLVERS[method]])
+    choices = fitting.choices(job, tasks.methods("DECONVOLVERS"))
     source: Any
     if job.source().holds_image or "echoes" not in job.source().known:
         source = image = _image(job)
@@ -82,32 +68,18 @@ def run(job: Job) -> None:
         whole = job.source().recording().unfilled()
         grid = job.grid(whole.sonar, work)
         source = job.screened(whole, grid)
-        image = parallel.to_host(images.image(source, grid, insist=True))
+        image = parallel.to_host(tasks.image(source, grid, insist=True))
     psf = job.flags.psf and _psf(job.flags.psf, image)
     start = job.flags.start and io.read_field(job.flags.start)
     with fitting.monitored(job, source, psf, start and start.params) as monitor:
-        result = methods.deconvolve(
-            source,
-            image.grid,
-            method,
-            psf=psf,
-            monitor=monitor,
-            insist=True,
-            **choices,
-            **{"start": start} if start else {},
+        result = tasks.deconvolve(
+            source, image.grid, method, psf=psf, start=start, monitor=monitor, insist=True, **choices
         )
     if isinstance(source, Image) and np.any(job.source().known.get("filled", False)):
         result.settings.pop("held_out_db", None)
         caution(f"{job.inputs[0]} was made from predicted pings, so no held-out error can be given. Use the recording.")
-    fitting.report(result.settings)
-    scene = image.replace(values=result.scene)
-    job.save(out, scene, result)
+    fitting.report(result)
+    job.save(out, image.replace(values=result.scene), result)
     job.draw(
-        out,
-        {
-            "Delay-and-sum": image,
-            f"Deconvolved ({method})": scene,
-            "Predicted image": image.replace(values=result.predicted),
-        },
-        True,
+        out, {"Delay-and-sum": image} | {k: image.replace(values=v.values) for k, v in result.panels().items()}, True
     )

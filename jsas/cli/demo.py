@@ -2,12 +2,12 @@
 
 from absl import flags
 
-from jsas import metrics, parallel, scenes
+from jsas import metrics, parallel, scenes, tasks
 from jsas.cli import fitting, options
 from jsas.cli.job import Job
 from jsas.grid import Grid
-from jsas.recording import Image, Recording
-from jsas.tasks import images, methods, missing, synthetic
+from jsas.recording import Image
+from jsas.tasks import missing, synthetic
 
 STEP = 12
 
@@ -25,7 +25,7 @@ def define(values: flags.FlagValues) -> None:
 
 def run(job: Job) -> None:
     """Runs the command."""
-    out, side, monitor = job.out("demonstration"), job.flags.pixels, fitting.Progress()
+    out, side, monitor = job.out("demonstration"), job.flags.pixels, fitting.progress()
     extent = (1 - side) / 1e3, (side - 1) / 1e3
     grid = Grid.from_extent(extent, extent, (side, side))
     recording, truth = synthetic.observe(job.flags.scene, grid, synthetic.turntable(), 20, job.flags.seed, parts=3)
@@ -34,7 +34,7 @@ def run(job: Job) -> None:
         f"{job.flags.scene}: {recording.sonar.pings} pings, scatterers between the pixels, 20 dB of noise", flush=True
     )
 
-    blurred, pictures = parallel.to_host(images.image(recording, grid)), {"Truth": Image(truth, grid)}
+    blurred, pictures = parallel.to_host(tasks.image(recording, grid)), {"Truth": Image(truth, grid)}
 
     def show(title: str, values: object, reference: object) -> None:
         score = f"{metrics.psnr(values, reference):.1f} dB, SSIM {metrics.ssim(values, reference):.2f}"
@@ -42,11 +42,11 @@ def run(job: Job) -> None:
         pictures[f"{title}\n{score}"] = Image(parallel.to_host(values), grid)
 
     show("Delay-and-sum", blurred.values, truth)
-    physical = methods.deconvolve(recording, grid, monitor=monitor)
+    physical = tasks.deconvolve(recording, grid, monitor=monitor)
     show("Deconvolved: physical", physical.scene, truth)
-    show("Deconvolved: the paper's INR", methods.deconvolve(blurred, method="inr", monitor=monitor).scene, truth)
-    show(f"Every {STEP}th ping, against all", images.image(thinned, grid).values, blurred.values)
-    filled = Recording.create(methods.fill(thinned, grid, monitor=monitor).echoes, recording.sonar)
-    show("Filled, against all pings", images.image(filled, grid).values, blurred.values)
+    show("Deconvolved: the paper's INR", tasks.deconvolve(blurred, method="inr", monitor=monitor).scene, truth)
+    show(f"Every {STEP}th ping, against all", tasks.image(thinned, grid).values, blurred.values)
+    filled = recording.replace(echoes=tasks.fill(thinned, grid, monitor=monitor).echoes)
+    show("Filled, against all pings", tasks.image(filled, grid).values, blurred.values)
     job.save(out, blurred.replace(values=physical.scene), physical)
     job.draw(out, pictures, normalise=True, columns=3)

@@ -3,29 +3,18 @@
 import numpy as np
 from absl import flags
 
-from jsas import metrics, parallel
+from jsas import metrics, parallel, tasks
 from jsas.cli import fitting, options, runtime
 from jsas.cli.job import Job
 from jsas.errors import InputError
 from jsas.recording import Image, Recording
-from jsas.tasks import images, methods, pings
-
-OWN = {
-    "kappa_angle": (options.POSITIVE, "For insas: the bandwidth in angle, cycles a turn."),
-    "kappa_time": (
-        options.POSITIVE,
-        "For insas: the bandwidth in time, cycles across the samples that the grid reaches.",
-    ),
-    "variance_weight": (options.number(float, 0), "For insas: the weight on the variance regulariser. Default: 0."),
-    "batch": (options.number(int, 0, 2**22), "For insas: samples in each step, or 0 for all."),
-}
+from jsas.signal import pings
 
 
 def define(values: flags.FlagValues) -> None:
     """Defines the command's flags."""
-    own = {"method": (options.choice(methods.FILLERS), f"One of {', '.join(methods.FILLERS)}.", "physical")}
     shared = options.GRID | options.READING | options.LOSS | options.PICTURE | options.CHECKPOINT | options.HOSTS
-    options.define(values, options.OUT | own | options.METHOD | OWN | shared)
+    options.define(values, options.OUT | fitting.flags_of(tasks.methods("FILLERS")) | shared)
 
 
 def run(job: Job) -> None:
@@ -37,15 +26,15 @@ def run(job: Job) -> None:
         raise InputError(
             f"{job.inputs[0]} has no missing ping. To try filling, leave some out with --keep_every or --gap."
         )
-    choices = job.given([*options.METHOD, *OWN, *{"seed"} & methods.FILLERS[method]])
+    choices = fitting.choices(job, tasks.methods("FILLERS"))
     with fitting.monitored(job, recording) as monitor:
-        result = methods.fill(recording, grid, method, monitor=monitor, insist=True, **choices)
-    fitting.report(result.settings)
+        result = tasks.fill(recording, grid, method, monitor=monitor, insist=True, **choices)
+    fitting.report(result)
 
     echoes = np.asarray(result.echoes)
     predicted = ~recording.measured & echoes.any(1)  # a silent ping would only dim the image
     filled = Recording(echoes, recording.sonar, recording.measured | predicted, predicted)
-    pictures = {"Measured pings": recording, f"Filled ({method})": filled}
+    pictures = {"Measured pings": recording, result.title: filled}
     if (dropped := whole.measured & ~recording.measured).any() and job.given(set(options.LOSS) - {"seed"}):
         window = pings.window(recording.sonar, grid)
         error = metrics.held_out_error(echoes[dropped, window], pings.filled(whole, echoes)[dropped, window])
@@ -53,4 +42,4 @@ def run(job: Job) -> None:
         pictures["All pings"] = whole
     scene = None if result.scene is None else Image(result.scene, grid)
     job.save(out, filled, result, scene=scene)
-    job.draw(out, parallel.to_host({title: images.image(own, grid, insist=True) for title, own in pictures.items()}))
+    job.draw(out, parallel.to_host({title: tasks.image(own, grid, insist=True) for title, own in pictures.items()}))

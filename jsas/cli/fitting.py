@@ -1,70 +1,78 @@
-"""What the commands that fit have in common: progress, checkpoints, and saying what was chosen."""
+"""What the commands that fit have in common: flags made from the methods, checkpoints, and saying what was chosen."""
 
 import contextlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
+import jax
 
 from jsas import train
 from jsas.cli import options, runtime
 from jsas.cli.job import Job
-from jsas.errors import caution
+from jsas.options import Declared, Method
+from jsas.progress import Progress
+from jsas.result import Result
 
 FREE_TO_CHANGE = {*options.OUT, *options.CHECKPOINT, *options.PICTURE, *options.HOSTS, "background", "psf", "start"}
 """When resuming. Files may move, since their contents are checked."""
 
 
-class Progress(train.Monitor):
-    """One bar for each fit."""
+def flags_of(methods: Mapping[str, Method]) -> dict[str, tuple]:
+    """`--method`, and a flag for each option that any of them declares. The chosen method checks its limits."""
+    table: dict[str, tuple] = {
+        "method": (options.choice(methods), f"One of {', '.join(methods)}.", next(iter(methods)))
+    }
+    uses: dict[str, dict[str, Declared]] = {}
+    for method, own in methods.items():
+        for name, declared in own.options.declared.items():
+            if declared.words and name != "seed":
+                uses.setdefault(name, {})[method] = declared
+    for name, users in uses.items():
+        first, names = next(iter(users.values())), list(dict.fromkeys(n for own in users.values() for n in own.names))
+        kind = options.choice(names) if names else bool if bool in first.kinds else options.number(first.kinds[0])
+        table[name] = kind, f"{first.words} For {', '.join(users)}" + f"; one of {', '.join(names)}" * bool(names) + "."
+    return table
 
-    def begin(self, name: str, state: train.State, steps: int) -> tuple[train.State, None]:
-        """Opens the bar."""
-        self.bar = runtime.bar(total=steps, desc=name, unit="step")
-        return state, None
 
-    def advance(self, name: str, state: train.State, losses: np.ndarray) -> None:
-        """Moves it."""
-        self.bar.set_postfix(loss=f"{losses[-1].mean():.4g}", refresh=False)
-        self.bar.update(len(losses) - self.bar.n)
+def choices(job: Job, methods: Mapping[str, Method]) -> dict[str, Any]:
+    """The options that were given, once the chosen method is known to take them."""
+    own = methods[job.flags.method].options
+    given = job.given({*flags_of(methods), *{"seed"} & set(own.declared)} - {"method"})
+    own.create(job.flags.method, **given)
+    return given
 
-    def end(self, name: str, state: train.State, losses: np.ndarray) -> None:
-        """Closes it."""
-        self.bar.close()
+
+def progress() -> Progress:
+    """Bars that appear only on a terminal."""
+    return Progress(disable=not sys.stderr.isatty() or jax.process_index() > 0)
 
 
 @contextlib.contextmanager
 def monitored(job: Job, *data: Any) -> Iterator[train.Monitor]:
     """The monitor for a job's fits. A checkpoint is tied to the `data` and to the flags."""
     if job.flags.checkpoint is None:
-        yield Progress()
+        yield progress()
         return
     from jsas.io import checkpoint
 
     settings = {
         f"--{name}": value for name, value in job.flags.flag_values_dict().items() if name not in FREE_TO_CHANGE
     }
-    identity = {
-        "the command": job.name,
-        "the data's checksum": checkpoint.digest(*data),
-        **settings,
-    }
+    identity = {"the command": job.name, "the data's checksum": checkpoint.digest(*data), **settings}
     folder, every = job.flags.checkpoint, job.flags.checkpoint_every
-    with checkpoint.Checkpoint(folder, identity, every, Progress(), bool(job.flags.overwrite)) as monitor:
+    with checkpoint.Checkpoint(folder, identity, every, progress(), bool(job.flags.overwrite)) as monitor:
         if monitor.resumed_from:
             runtime.say(f"resuming from step {monitor.resumed_from}")
         job.resumed_from = monitor.resumed_from
         yield monitor
 
 
-def report(settings: dict[str, Any]) -> None:
+def report(result: Result) -> None:
     """Prints what was chosen, and how far to trust it."""
-    runtime.say("settings:", ", ".join(f"{name}={value}" for name, value in settings.items() if name != "held_out_db"))
-    if "held_out_db" in settings:
-        runtime.say(
-            f"held-out error: {settings['held_out_db']:.1f} dB (0 dB is no better than silence; lower is better)"
-        )
-    if settings.get("reflectivity") == "none":
-        runtime.say("No scene predicted the held-out data, so nothing was changed. Check the grid and `jsas info`.")
-    elif settings.get("held_out_db", -np.inf) > -1:
-        caution("this scene explains little of the data.")
+    settings = dict(result.settings)
+    error = settings.pop("held_out_db", None)
+    runtime.say("settings:", ", ".join(f"{name}={value}" for name, value in settings.items()))
+    if error is not None:
+        what = "held-out error" if result.echoes is None else "error to expect on the filled pings"
+        runtime.say(f"{what}: {error:.1f} dB (0 dB is no better than silence; lower is better)")

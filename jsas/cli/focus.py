@@ -3,29 +3,30 @@
 import numpy as np
 from absl import flags
 
-from jsas import parallel
+from jsas import parallel, tasks
 from jsas.cli import fitting, options, runtime
 from jsas.cli.job import Job
 from jsas.errors import caution
-from jsas.tasks import focusing, images, pings
-from jsas.tasks.result import Result
+from jsas.inverse.corrections import UNKNOWNS
+from jsas.result import Result
+from jsas.signal import pings
 
 
 def _bound(text: str) -> str:
     name, _, size = text.partition(":")
-    return f"{options.choice(focusing.UNKNOWNS)(name)}:{options.POSITIVE(size)}"
+    return f"{options.choice(UNKNOWNS)(name)}:{options.POSITIVE(size)}"
 
 
 def define(values: flags.FlagValues) -> None:
     """Defines the command's flags."""
     own = {
         "solve": (
-            options.several(options.choice(focusing.UNKNOWNS)),
-            f"Any of {', '.join(focusing.UNKNOWNS)}.",
+            options.several(options.choice(UNKNOWNS)),
+            f"Any of {', '.join(UNKNOWNS)}.",
             "sound_speed,track",
         ),
         "bounds": (options.several(_bound), "NAME:SIZE,...: the largest corrections, in m/s, s and m."),
-        "steps": options.METHOD["steps"],
+        "steps": (options.COUNT, "Of each fit. It turns automatic stopping off."),
     }
     shared = options.GRID | options.READING | options.LOSS | options.PICTURE | options.CHECKPOINT | options.HOSTS
     options.define(values, options.OUT | own | shared)
@@ -42,13 +43,18 @@ def run(job: Job) -> None:
     """Runs the command."""
     out, whole = job.out("focused recording"), job.source().recording()
     grid = job.grid(whole.sonar, "fit")
-    recording, (rest, _) = job.screened(whole, grid), job.rest(["echoes", "measured", "filled", "losses"])
+    recording, (rest, _) = job.screened(whole, grid), job.rest(["echoes", "measured", "filled", "losses", "trials"])
     bounds = {name: float(size) for name, size in (bound.split(":") for bound in job.flags.bounds or ())}
     with fitting.monitored(job, recording) as monitor:
-        found = focusing.focus(
+        found = tasks.focus(
             recording, grid, job.flags.solve, bounds=bounds, steps=job.flags.steps, monitor=monitor, insist=True
         )
     words = {name: _in_words(name, value) for name, value in found.corrections.items()}
+    if found.rejected:
+        words["rejected"] = (
+            ", ".join(f"{k} {_in_words(k, v)}" for k, v in found.rejected.items())
+            + ", which is sharper, but predicts held-out pings no better"
+        )
     words["sharpness"] = "{:.1f} to {:.1f}".format(*found.sharpness)
     words["held-out error"] = "{:.1f} to {:.1f} dB".format(*found.held_out_error)
     runtime.say("\n".join(f"{name}: {text}" for name, text in words.items()))
@@ -57,10 +63,15 @@ def run(job: Job) -> None:
 
     focused = recording.replace(sonar=found.sonar)
     pictures = parallel.to_host(
-        {"Before": images.image(recording, grid, insist=True), "Focused": images.image(focused, grid, insist=True)}
+        {"Before": tasks.image(recording, grid, insist=True), "Focused": tasks.image(focused, grid, insist=True)}
     )
     focused = focused.replace(echoes=pings.filled(recording, np.zeros(recording.echoes.shape, np.float32)))
     arrays = {name: value for name, value in rest.items() if not name.startswith("corrections/")}
     arrays |= {f"corrections/{name}": value for name, value in found.corrections.items()}
-    job.save(out, focused, Result(losses=found.losses, settings={**words, "doubts": "; ".join(found.doubts)}), arrays)
+    job.save(
+        out,
+        focused,
+        Result(losses=found.losses, trials=found.trials, settings={**words, "doubts": "; ".join(found.doubts)}),
+        arrays,
+    )
     job.draw(out, pictures)

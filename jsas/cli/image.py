@@ -8,7 +8,7 @@ from absl import flags
 from jsas import parallel
 from jsas.cli import options, runtime
 from jsas.cli.job import Job
-from jsas.tasks import images
+from jsas.tasks import imaging
 
 
 def define(values: flags.FlagValues) -> None:
@@ -24,10 +24,10 @@ def run(job: Job) -> None:
     out, whole = job.out("delay-and-sum image"), job.source().recording()
     grid = job.grid(whole.sonar)
     recording = job.screened(whole, grid)
-    image = parallel.to_host(images.image(recording, grid, partial(runtime.bar, unit="block"), insist=True))
+    image = parallel.to_host(imaging.image(recording, grid, partial(runtime.bar, unit="block"), insist=True))
     pictures, arrays = {"Delay-and-sum": image}, {}
     if job.flags.looks:
-        angles, looks = parallel.to_host(images.looks(recording, grid, job.flags.looks, insist=True))
+        angles, looks = parallel.to_host(imaging.looks(recording, grid, job.flags.looks, insist=True))
         arrays = {"looks": np.stack([look.values for look in looks]), "look_angles": angles}
         pictures |= {f"Look {k + 1}, from {angles[k]:.0f}°": look for k, look in enumerate(looks)}
     if recording.filled is not None:

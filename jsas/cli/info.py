@@ -68,7 +68,7 @@ def run(job: Job) -> None:
         job.refuse([*options.GRID, *options.LOSS], f"to {path}, which is already an image")
         image = source.image()
         lines = {
-            "image": f"{image.values.dtype}, peak {abs(image.values).max():.4g}",
+            "image": f"{image.values.dtype}, peak {np.abs(image.values).max():.4g}",
             "grid": _grid(image.grid) if image.placed else f"{image.grid.shape}, with no axes",
         }
         lines |= _sonar(image.sonar, image.grid) if image.sonar else {}

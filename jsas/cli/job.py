@@ -19,9 +19,9 @@ from jsas.grid import Grid
 from jsas.io import hdf5, report, sources, writing
 from jsas.io.rows import Rows
 from jsas.recording import Image, Recording
+from jsas.result import Result
 from jsas.sonar import Sonar
 from jsas.tasks import missing
-from jsas.tasks.result import Result
 
 HDF5 = ".h5", ".hdf5"
 
@@ -114,7 +114,9 @@ class Job:
     def screened(self, recording: Recording, grid: Grid | None = None, path: str | None = None) -> Recording:
         """The thinned recording, once it has been examined. Tasks need not then examine it again."""
         with naming(path or self.inputs[0]):
-            return diagnostics.screened(self.thinned(recording, grid), grid, self.flags.insist)
+            return diagnostics.judged(
+                kept := self.thinned(recording, grid), diagnostics.examine(kept, grid), self.flags.insist
+            )
 
     def provenance(self) -> dict[str, Any]:
         """The attributes from which a result can be made again."""

@@ -73,7 +73,7 @@ def as_flags(message: str) -> str:
     >>> as_flags("Give `drop=4,7`, or `insist=True`.")
     'Give --drop=4,7, or --insist.'
     """
-    return re.sub(r"`([a-z_]+)(?:=True|(=[^` ]+))`", lambda match: f"--{match[1]}{match[2] or ''}", message)
+    return re.sub(r"`([a-z_]+)(?:=True|=…|(=[^` ]+))`", lambda match: f"--{match[1]}{match[2] or ''}", message)
 
 
 REAL, POSITIVE, COUNT, SEED = number(), number(float, 1e-12), number(int, 1), number(int, 0, 2**31 - 1)
@@ -93,6 +93,7 @@ READING = {
     "sample_rate": (POSITIVE, "In Hz."),
     "start_time": (REAL, "Of the first sample, s after the pulse starts."),
     "carrier": (number(float, 0), "Of basebanded echoes, Hz."),
+    "phase": (REAL, "Degrees by which to turn the pulse's phase."),
     "tx_shift": (several(REAL), "X,Y,Z added to every transmitter position, m."),
     "rx_shift": (several(REAL), "X,Y,Z added to every receiver position, m."),
     "beam_width": (several(POSITIVE), "TX[,RX]: the -3 dB widths in azimuth, degrees."),
@@ -133,25 +134,4 @@ HOSTS = {
 CHECKPOINT = {
     "checkpoint": (str, "A folder to save to, also on SIGTERM. The same command then resumes from it."),
     "checkpoint_every": (COUNT, "Steps between saves.", "100"),
-}
-METHOD = {
-    "reflectivity": (
-        choice(("auto", "positive", "complex", "directional")),
-        "auto (the default), positive, complex or directional.",
-    ),
-    "field": (choice(("pixels", "grid", "mlp")), "pixels (physical's default), grid, or mlp (inr's default)."),
-    "prior": (
-        choice(("auto", "tv", "edges", "smooth", "gradient", "sparse", "outline", "none")),
-        "For physical: tv, edges, smooth, gradient, sparse, outline or none.",
-    ),
-    "weight": (number(float, 0), "The prior's weight, or Wiener's noise ratio. Default: chosen from the data."),
-    "response": (choice(("auto", "flat", "estimated")), "For physical: the transducers' response, flat or estimated."),
-    "oversample": (number(int, 1, 8), "For physical: scatterers along each side of a pixel."),
-    "margin": (number(int, 0, 4096), "For physical: pixels added to each side of the grid while fitting."),
-    "kappa": (POSITIVE, "The Fourier features' bandwidth, cycles across the grid."),
-    "steps": (COUNT, "Of the fit. It turns automatic stopping off."),
-    "learning_rate": (POSITIVE, "For the papers' methods: Adam's rate."),
-    "schedule": (bool, "For the papers' methods: warm the rate up and let it decay (the default)."),
-    "frequencies": (number(int, 1, 4096), "For the papers' methods: how many Fourier frequencies."),
-    "width": (number(int, 1, 4096), "For the papers' methods: of the hidden layers."),
 }

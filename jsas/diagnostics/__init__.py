@@ -4,15 +4,18 @@ A *contradiction* is something that the data show cannot have been meant, and is
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from jsas import conditioning, errors, parallel
+from jsas import errors, parallel
 from jsas.diagnostics import pings, scale, signals
 from jsas.errors import listed
 from jsas.grid import Grid
+from jsas.pytree import traced
 from jsas.recording import Recording
+from jsas.signal import conditioning
 
 SAMPLE = 2**17  # samples on which the pulse and the carrier are tested
 
@@ -55,7 +58,7 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
     like = np.zeros(sonar.samples, np.complex64 if np.iscomplexobj(echoes) else np.float32)
 
     def read(wanted: np.ndarray) -> np.ndarray:
-        return conditioning.centred(np.asarray(echoes[wanted])).astype(like.dtype, copy=False)
+        return np.asarray(conditioning.centred(np.asarray(echoes[wanted])), like.dtype)
 
     def whole(wanted: np.ndarray) -> np.ndarray:
         return parallel.share_rows(read, wanted, like)
@@ -64,7 +67,8 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
     contradictions, cautions = scale.of_sonar(kept), list[str]()
     if grid is not None and not contradictions:
         contradictions, cautions = scale.of_grid(kept, grid)
-    levels, clipped, columns = pings.survey(read, rows, sonar, None if contradictions else grid)
+    window = pings.window_of(kept, None if contradictions else grid)
+    levels, inside, clipped, columns = pings.survey(read, rows, sonar, window)
     if not np.isfinite(levels).all():
         bad = rows[~np.isfinite(levels)]
         words = f"pings {listed(bad)} hold NaNs or infinities. Leave them out with {_dropping(bad)}"
@@ -72,7 +76,7 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
 
     dead = pings.dead(levels, sonar)
     live = levels > 1e-3 * np.median(levels[~dead]) if not dead.all() else ~dead
-    outlying = pings.corrupt(whole, rows[live], levels[live], sonar) if live.any() else none
+    outlying = pings.corrupt(whole, rows[live], levels[live], inside[live], sonar) if live.any() else none
     if not live.any():
         dead, cautions = live, [*cautions, "every echo is zero. Check what was saved as `echoes`"]
     elif not contradictions:
@@ -81,6 +85,11 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
         sample, heard = whole(pairs) / np.float32(levels[sound].max()), sonar.select(pairs)
         if words := signals.contradiction(sample, heard, columns / levels[sound].max()):
             contradictions, outlying = [words], none  # pings cannot be judged by a pulse or layout that is wrong
+        elif inside.max() < 1e-3 * np.median(levels):
+            contradictions.append(
+                "the grid reaches only a silent part of the record, 60 dB below the rest. Check the grid, "
+                "`sound_speed`, `start_time`, and that `rx` holds positions, not offsets"
+            )
         elif words := signals.direct_path(sample, heard, grid):
             cautions.append(words)
     dead, clipped = rows[dead], np.setdiff1d(rows[clipped & live], outlying)
@@ -99,11 +108,21 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
     return Faults(missing, dead, clipped, outlying, contradictions, cautions)
 
 
-def screened(recording: Recording, grid: Grid | None = None, insist: bool | None = False) -> Recording:
-    """The recording less its dead pings, once `examine` has found no contradiction, or the user insists."""
-    faults = examine(recording, grid)
+def screened(
+    recording: Recording, grid: Grid | None, insist: bool, doubt: Callable[[str], None] = errors.caution
+) -> Recording:
+    """The recording less its dead pings, if `examine` finds no contradiction. Traced values cannot be examined."""
+    if insist or traced(recording, grid):
+        return recording
+    return judged(recording, examine(recording, grid), False, doubt)
+
+
+def judged(
+    recording: Recording, faults: Faults, insist: bool | None, doubt: Callable[[str], None] = errors.caution
+) -> Recording:
+    """Refuses the contradictions, or if the user insists only warns of them, and leaves out the dead pings."""
     for words in faults.contradictions:
         errors.contradiction(words, insist)
     for words in faults.cautions:
-        errors.caution(f"{words}.")
+        doubt(f"{words}.")
     return recording.keeping(~np.isin(np.arange(recording.sonar.pings), faults.dead)) if len(faults.dead) else recording

@@ -29,30 +29,40 @@ def _clipped(values: np.ndarray, window: slice) -> np.ndarray:
     return found
 
 
-def survey(read: Reader, rows: np.ndarray, sonar: Sonar, grid: Grid | None) -> tuple[np.ndarray, ...]:
-    """Each ping's RMS; whether it is clipped where the grid reaches; and, if `echoes` is square, some columns."""
-    window = slice(None)
-    if grid is not None:
-        earliest, latest = geometry.reach(sonar, grid)
-        window = slice(max(int(earliest.min()), 0), max(int(latest.max()) + len(sonar.pulse), 0))
+def _spread(echoes: np.ndarray) -> np.ndarray:
+    """Each row's standard deviation, whatever its unit, in a third of the time that `std` takes."""
+    parts = (echoes - echoes.mean(1, keepdims=True)).view(np.float32)
+    dtype = np.float32 if 1e-15 < max(parts.max(), -parts.min()) < 1e15 else float
+    return np.sqrt(np.einsum("ps,ps->p", parts, parts, dtype=dtype) / echoes.shape[1])
+
+
+def window_of(sonar: Sonar, grid: Grid | None) -> slice:
+    """The samples that the grid reaches, with a few to spare."""
+    if grid is None:
+        return slice(None)
+    earliest, latest = geometry.reach(sonar, grid)
+    return slice(
+        int(np.clip(earliest.min() - 16, 0, sonar.samples - 1)), max(int(latest.max()) + len(sonar.pulse) + 16, 1)
+    )
+
+
+def survey(read: Reader, rows: np.ndarray, sonar: Sonar, window: slice) -> tuple[np.ndarray, ...]:
+    """Each ping's RMS, overall and within the window; whether it is clipped there; and some columns, if square."""
     count = COLUMNS if len(rows) == sonar.pings == sonar.samples else 0
     columns = np.linspace(0, sonar.samples - 1, count).astype(int)
 
     def summary(block: np.ndarray) -> np.ndarray:
-        echoes = read(block)
-        parts = np.ascontiguousarray(echoes - echoes.mean(1, keepdims=True)).view(np.float32)
-        peak = np.maximum(parts.max(1), -parts.min(1)).astype(float)
+        echoes = np.ascontiguousarray(read(block))
         with np.errstate(all="ignore"):
-            energy = np.einsum("ps,ps->p", parts, parts, dtype=np.float32 if 1e-15 < peak.max() < 1e15 else float)
-        level = np.sqrt(energy / sonar.samples)
-        return np.column_stack([level, _clipped(echoes.real, window), echoes[:, columns]]).astype(complex)
+            levels = [_spread(own) for own in (echoes, echoes[:, window])]
+        return np.column_stack([*levels, _clipped(echoes.real, window), echoes[:, columns]]).astype(complex)
 
     def summaries(own: np.ndarray) -> np.ndarray:
         blocks = np.array_split(own, min(-(-len(own) * sonar.samples // BLOCK), len(own)))
         return np.concatenate([summary(block) for block in blocks])
 
-    table = parallel.share_rows(summaries, rows, np.zeros(2 + count, complex))
-    return table[:, 0].real, table[:, 1].real > 0, table[:, 2:].T
+    table = parallel.share_rows(summaries, rows, np.zeros(3 + count, complex))
+    return table[:, 0].real, table[:, 1].real, table[:, 2].real > 0, table[:, 3:].T
 
 
 def dead(levels: np.ndarray, sonar: Sonar) -> np.ndarray:
@@ -74,29 +84,42 @@ def _running(levels: np.ndarray, half: int, share: float) -> np.ndarray:
     return np.repeat(np.partition(windows, rank, 1)[:, rank], step)[: len(levels)]
 
 
-def corrupt(read: Reader, rows: np.ndarray, levels: np.ndarray, sonar: Sonar) -> np.ndarray:
-    """Pings that are far louder than their neighbours, though not as a glint is.
+def corrupt(read: Reader, rows: np.ndarray, levels: np.ndarray, inside: np.ndarray, sonar: Sonar) -> np.ndarray:
+    """Pings that are far louder than their neighbours, `inside` the window too, though not as a glint is.
 
     A glint is an echo: it compresses to a peak, and leaves the quiet parts of the record as they were.
     """
     if len(rows) < 5:
         return rows[:0]
     receivers = sonar.pings // (1 + np.count_nonzero(np.diff(sonar.tx, axis=0).any(1)))
-    usual = _running(levels, 4 * int(np.clip(receivers, 4, 256)), 0.75)
-    suspects = np.flatnonzero(levels > LOUD * usual)
+    usual = _running(levels, half := 4 * int(np.clip(receivers, 4, 256)), 0.75)
+    beyond = levels > GLINT * np.maximum(usual, _running(levels, 2, 0.5))
+    # Enough of them raise their own neighbourhood, but start and end abruptly, as a change of seabed does not.
+    overall = np.quantile(levels, 0.6)
+    loud = levels > LOUD * overall
+    edges = np.flatnonzero(np.diff(loud))
+    gradual = np.concatenate([[False], abs(np.log(levels[edges + 1] / levels[edges])) < np.log(LOUD), [False]])
+    runs = np.concatenate([[0], np.cumsum(np.diff(loud))])
+    abrupt = loud & ~gradual[runs] & ~gradual[runs + 1]
+    usual = np.where(abrupt & (abrupt.sum() >= half // 2), np.minimum(usual, overall), usual)
+    suspects = np.flatnonzero(
+        (levels > LOUD * usual) & (inside > LOUD * np.quantile(inside, 0.5) * np.minimum(usual / overall, 1))
+    )
     if not len(suspects):
         return suspects
     ordinary = np.flatnonzero((levels <= usual) & (levels > usual / LOUD))
     ordinary = ordinary if len(ordinary) else np.flatnonzero(levels <= usual)
     beside = ordinary[np.searchsorted(ordinary, suspects).clip(None, len(ordinary) - 1)]
-    found = levels[suspects] > GLINT * np.maximum(usual, _running(levels, 2, 0.5))[suspects]
+    found = beyond[suspects]
     for block in np.array_split(
         np.arange(len(suspects)), min(-(-len(suspects) * sonar.samples // BLOCK), len(suspects))
     ):
         own, other = (read(rows[k[block]]) / levels[suspects[block], None] for k in (suspects, beside))
         compressed, reference = (abs(signals.compressed(echoes, sonar)) for echoes in (own, other))
-        floor, peak = np.quantile(compressed, 0.2, 1), compressed.max(1)
-        # Without noise, the quiet parts hold only the glint's own sidelobes, which are over 50 dB down.
-        found[block] |= floor > np.maximum(LOUD * np.quantile(reference, 0.2, 1), peak / 300)
-        found[block] |= peak < 0.7 * abs(own).max(1)
+        floor, peak = np.quantile(compressed, 0.1, 1), compressed.max(1)
+        # Without noise, the quiet parts hold only the glint's own sidelobes. Noise would fill them out of band too.
+        rest = [np.median(abs(signals.out_of_band(echoes, sonar)), 1) for echoes in (own, other)]
+        raised = floor > np.maximum(LOUD * np.quantile(reference, 0.1, 1), peak / 300)
+        found[block] |= raised & ((floor > peak / 10) | (rest[0] > np.maximum(LOUD * rest[1], floor / 3)))
+        found[block] |= peak < 0.7 * signals.compressed_peak(sonar) * abs(own).max(1)
     return rows[suspects[found]]

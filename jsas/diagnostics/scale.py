@@ -24,7 +24,8 @@ def of_sonar(sonar: Sonar) -> list[str]:
         f"`sound_speed` runs from {np.min(sonar.sound_speed):g} to {np.max(sonar.sound_speed):g}, which no medium has. "
         "Give it in m/s": not SPEEDS[0] <= np.min(sonar.sound_speed) <= np.max(sonar.sound_speed) <= SPEEDS[1],
         f"`sample_rate` is {rate:g}. Give it in Hz, not in kHz or MHz, nor as an interval": rate < SLOWEST,
-        f"the pulse is complex, and with a `carrier` of {carrier:g} Hz reaches below 0 Hz. Give the frequency that the "
+        f"the pulse, basebanded about a `carrier` of {carrier:g} Hz, reaches below 0 Hz. Give the frequency that "
+        "it and the "
         "echoes were basebanded about, in Hz, as `carrier=HZ`": sonar.basebanded and low < -0.02 * (high - low),
         f"`carrier` is {carrier:g}, over a thousand times the sample rate. Give both in Hz": carrier > 1e3 * rate,
         f"the whole track spans {aperture:.3g} m, less than the wavelength of {speed / max(high, 1e-9):.3g} m. Give "
@@ -37,7 +38,7 @@ def of_sonar(sonar: Sonar) -> list[str]:
             abs(start) > 300 * duration
         ),
         "an angle of the beam is over a whole turn. Give them in radians in a file, not degrees": max(angles) > 6.3
-        or bool(sonar.beam and np.median(abs(sonar.beam.heading)) > 4 * np.pi > 100 * np.ptp(sonar.beam.heading)),
+        or bool(sonar.beam and np.median(np.abs(sonar.beam.heading)) > 4 * np.pi > 100 * np.ptp(sonar.beam.heading)),
     }
     return [words for words, wrong in tests.items() if wrong][:1]
 

@@ -8,13 +8,14 @@ import scipy.fft
 
 from jsas import geometry
 from jsas.grid import Grid
+from jsas.pytree import Array
 from jsas.sonar import Sonar
 
 SHARPER = 1.3  # sound recordings of any scene tried stay under 1.1; a reversed chirp on points gives 3 or more
 SIGNIFICANT = 4  # standard errors
 
 
-def _spectrum(pulse: np.ndarray, length: int) -> np.ndarray:
+def _spectrum(pulse: Array, length: int) -> np.ndarray:
     """With a peak of 1. A circular filter keeps noise even along the record, whatever its phase."""
     folded = np.pad(pulse, (0, -len(pulse) % length)).reshape(-1, length).sum(0)
     spectrum = scipy.fft.fft(folded) * (np.iscomplexobj(pulse) | (np.fft.fftfreq(length) > 0))
@@ -34,6 +35,19 @@ def compressed(echoes: np.ndarray, sonar: Sonar) -> np.ndarray:
     return scipy.fft.ifft(spectra * _spectrum(sonar.pulse, echoes.shape[1]).conj()) * (2 - np.iscomplexobj(echoes))
 
 
+def out_of_band(echoes: np.ndarray, sonar: Sonar) -> np.ndarray:
+    """What lies 30 dB or more down the pulse's spectrum."""
+    size = abs(_spectrum(sonar.pulse, echoes.shape[1]))
+    size = size if np.iscomplexobj(echoes) else np.maximum(size, np.roll(size[::-1], 1))
+    return scipy.fft.ifft(scipy.fft.fft(echoes) * (size < 0.03))
+
+
+def compressed_peak(sonar: Sonar) -> float:
+    """Of a lone echo, against its own peak, or 1 if it grows, as a chirp's does."""
+    pulse = np.pad(sonar.pulse, (0, len(sonar.pulse)))[None]
+    return min(float(abs(compressed(pulse, sonar)).max() / abs(pulse).max()), 1.0)
+
+
 def _sharpness(spectra: np.ndarray, pulses: np.ndarray) -> np.ndarray:
     """[pulses, pings]: the logarithm of the normalised fourth power of the compressed echoes."""
     power = abs(scipy.fft.ifft(spectra * pulses.conj()[:, None], overwrite_x=True)) ** 2
@@ -49,7 +63,7 @@ def _leads(gains: np.ndarray) -> bool:
 
 def _other_pulses(sonar: Sonar, stated: np.ndarray) -> dict[str, np.ndarray]:
     """Spectra that the pulse might have instead, by what to say if one compresses the echoes better."""
-    size, phase = abs(stated), np.fft.ifftshift(np.unwrap(np.angle(np.fft.fftshift(stated))))
+    size = abs(stated)
     reverse = "its chirp reversed. Reverse `pulse` in time" + (
         ", or if I and Q are swapped or of the other sign, conjugate `echoes`" * sonar.basebanded
     )
@@ -61,12 +75,15 @@ def _other_pulses(sonar: Sonar, stated: np.ndarray) -> dict[str, np.ndarray]:
     others[f"no chirp: they seem to be compressed already. Give `band={low:.6g},{high:.6g}` in place of the pulse"] = (
         size
     )
-    if 2 * len(sonar.pulse) <= len(stated):  # otherwise its phase turns too fast between bins to unwrap
-        for times in (0.25, 0.5, 2, 4):
-            words = (
-                f"a chirp about {times:g} times as slow. Check the duration of `pulse`, and that it is at `sample_rate`"
-            )
-            others[words] = size * np.exp(1j * times * phase).astype(np.complex64)
+    # A chirp of another length leaves a quadratic phase, here in half-turns at the band's edges.
+    frequency = np.fft.fftfreq(len(stated), 1 / float(sonar.sample_rate)) + float(sonar.carrier)
+    edges = ((2 * frequency - low - high) / max(high - low, 1e-9)) ** 2
+    for turns in (sign * 2.0**k for k in range(7) for sign in (1, -1)):
+        if (seconds := 4 * abs(turns) / max(high - low, 1e-9)) < len(stated) / float(sonar.sample_rate) / 2:
+            words = f"a chirp {'up' if turns < 0 else 'down'} of about {1e3 * seconds:.2g} ms added to it. "
+            words += "Check the duration and band of `pulse`, and that it is at `sample_rate`; "
+            words += "give a `band` only for compressed echoes"
+            others[words] = stated * np.exp(1j * np.pi * turns * edges).astype(np.complex64)
     return others
 
 
@@ -77,7 +94,16 @@ def _wrong_pulse(spectra: np.ndarray, sonar: Sonar, stated: np.ndarray) -> str:
     best = int(np.median(scores, 1).argmax())
     if not best or not _leads(scores[best] - scores[0]):
         return ""
-    # A click from the electronics is the same in every ping, and is sharpest with no compression.
+    # Clicks are sharpest with no compression, but spill out of the band, or if from the electronics, never change.
+    power = (abs(spectra) ** 2).mean(0)
+    near = (abs(stated) > 0.1) | (np.roll(abs(stated[::-1]), 1) > 0.1)
+    beside = np.convolve(near, np.ones(max(near.sum() // 4, 1)), "same").astype(bool) & ~near
+    if (
+        (pulses[best] == abs(stated)).all()
+        and beside.any()
+        and np.median(power[beside]) > np.median(power[abs(stated) > 0.5]) / 5
+    ):
+        return ""
     changing = spectra - spectra.mean(0)
     if len(spectra) > 2 and np.linalg.norm(changing * stated) > 0.02 * np.linalg.norm(spectra * stated):
         scores = _sharpness(changing, pulses[[0, best]])
@@ -100,7 +126,7 @@ def _transposed(spectra: np.ndarray, columns: np.ndarray, stated: np.ndarray) ->
     return ""
 
 
-def _out_of_band(echoes: np.ndarray, sonar: Sonar) -> str:
+def _elsewhere(echoes: np.ndarray, sonar: Sonar) -> str:
     """Whether what comes and goes along the record lies elsewhere than the pulse's band, which is all but empty."""
     (low, high), rate = sonar.band(), float(sonar.sample_rate)
     length = int(np.clip(4 * rate / max(high - low, 1e-9), 16, 1024))
@@ -118,7 +144,11 @@ def _out_of_band(echoes: np.ndarray, sonar: Sonar) -> str:
     top = peaks.argmax()
     # A thump or a drift is a narrow line at 0 Hz, and a room's rumble never stops.
     wide = np.ptp(frequency[strong]) >= (high - low) / 2 or abs(frequency[top]) > 2 * rate / length
-    if wide and peaks[top] > 30 * floors[top] and np.median(peaks[inside]) < peaks[top] / 100:
+    # Another source, such as a pinger, does not matter if the band has echoes of its own, at other times.
+    own = power[..., inside].sum(2)
+    apart = np.median(abs(own.argmax(1) - power[..., top].argmax(1))) > 2 + len(sonar.pulse) / length
+    echoing = apart and np.median(own.max(1) / (np.median(own, 1) + 1e-30)) > 10
+    if wide and not echoing and peaks[top] > 30 * floors[top] and np.median(peaks[inside]) < peaks[top] / 100:
         return (
             f"the echoes lie near {frequency[top] / 1e3:.3g} kHz, but the pulse covers {low / 1e3:.3g} to "
             f"{high / 1e3:.3g} kHz. Check that `pulse` is this recording's, at its `sample_rate`, and that echoes and "
@@ -130,11 +160,32 @@ def _out_of_band(echoes: np.ndarray, sonar: Sonar) -> str:
 def _complex_offset(echoes: np.ndarray) -> str:
     if not np.iscomplexobj(echoes) or echoes.shape[1] < 32:
         return ""
-    parts = echoes[:, : echoes.shape[1] // 8 * 8].reshape(len(echoes), 8, -1).mean((0, 2))
-    offset = complex(np.median(parts.real), np.median(parts.imag))
-    steady = np.median(abs(parts - offset)) < abs(offset) / 5
-    if steady and abs(offset) ** 2 > 0.05 * np.mean(abs(echoes) ** 2):
-        return "I and Q have a constant offset, which would image as rings. Subtract it, or give `remove_mean=True`"
+    parts = echoes[:, : echoes.shape[1] // 8 * 8].reshape(len(echoes), 8, -1).mean(2)
+    offset = np.median(parts.real, 1) + 1j * np.median(parts.imag, 1)
+    steady = np.median(abs(parts - offset[:, None]), 1) < abs(offset) / 4
+    if np.mean(steady & (abs(offset) ** 2 > 0.05 * np.mean(abs(echoes) ** 2, 1))) > 0.5:
+        return "I and Q have a constant offset, which images as rings. Take off each ping's mean: `remove_mean=True`"
+    return ""
+
+
+def _one_sided(echoes: np.ndarray, sonar: Sonar) -> str:
+    """Whether the pulse swings both ways, and the echoes do not."""
+    if np.iscomplexobj(echoes) or sonar.basebanded:
+        return ""
+    (low, high), swing = (
+        np.median(np.quantile(echoes - echoes.mean(1, keepdims=True), [0.02, 0.98], 1), 1),
+        np.ptp(sonar.pulse),
+    )
+    if min(sonar.pulse.max(), -sonar.pulse.min()) > swing / 3 and high > -5 * low:
+        return "`echoes` never swing below their floor, so seem to be magnitudes. Save the waveforms, with their phase"
+    if (
+        abs(sonar.pulse.mean()) > 0.45 * swing
+        and len(sonar.pulse) > 16
+        and -low > high / 2 > 0
+        and sonar.band()[0] == 0
+        and abs(np.diff(np.sign(np.diff(sonar.pulse)))).sum() != 2
+    ):
+        return "`pulse` has an offset as large as its swing, or is a time axis. Save the waveform, about zero"
     return ""
 
 
@@ -163,13 +214,16 @@ def contradiction(echoes: np.ndarray, sonar: Sonar, columns: np.ndarray) -> str:
     """What the echoes of successive pairs of pings show to be wrong, if anything. `columns` are of a square array."""
     if echoes.shape[1] < 16:
         return ""
-    spectra = _spectra(echoes)
+    # Part of a chirp, cut off by the end of the record, looks like another pulse.
+    power, end = (abs(echoes) ** 2).mean(0), max(len(sonar.pulse) // 8, 1)
+    cut, spectra = max(power[:end].mean(), power[-end:].mean()) > 4 * power.mean(), _spectra(echoes)
     stated = _spectrum(sonar.pulse, spectra.shape[1])
     return (
         (_transposed(spectra, columns.astype(np.complex64), stated) if len(columns) else "")
         or _complex_offset(echoes)
-        or _out_of_band(echoes, sonar)
-        or _wrong_pulse(spectra[::2], sonar, stated)
+        or _one_sided(echoes, sonar)
+        or _elsewhere(echoes, sonar)
+        or ("" if cut else _wrong_pulse(spectra[::2], sonar, stated))
         or _wrong_sign(spectra, sonar, stated)
     )
 

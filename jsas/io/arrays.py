@@ -84,7 +84,8 @@ def of_hdf5(file: h5py.Group, reverse: bool, prefix: str = "", depth: int = 4) -
     found = {f"{prefix}@{k}": Stored(np.asarray(v)) for k, v in file.attrs.items() if not k.startswith("MATLAB")}
     for name, item in file.items():
         if isinstance(item, h5py.Dataset):
-            matlab, unit = text(item.attrs.get("MATLAB_class", "")), item.attrs.get("units", item.attrs.get("unit", ""))
+            matlab = text(item.attrs.get("MATLAB_class", ""))
+            unit = next((value for key, value in item.attrs.items() if key.lower() in ("unit", "units")), "")
             opaque = matlab == "char" or "MATLAB_object_decode" in item.attrs
             found[prefix + name] = Stored(np.asarray(None) if opaque else item, reverse or bool(matlab), text(unit))
             if "MATLAB_empty" in item.attrs:

@@ -1,7 +1,6 @@
 """The project's own HDF5 format, which docs/formats.md describes."""
 
 import contextlib
-import dataclasses
 import importlib.metadata
 import json
 from collections.abc import Iterator, Mapping
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import jax
 import numpy as np
 
 from jsas.errors import InputError
@@ -16,8 +16,8 @@ from jsas.grid import Grid
 from jsas.io import arrays, schema, writing
 from jsas.io.files import local, reading
 from jsas.recording import Image, Recording
+from jsas.result import FittedField, Result
 from jsas.sonar import Sonar
-from jsas.tasks.result import FittedField, Result
 
 VERSIONS = 1, 2  # those that are read; a file is written in the first that can hold it
 RECORDING, IMAGE = "jsas-recording", "jsas-image"
@@ -49,12 +49,24 @@ def format_of(path: Path, file: h5py.File) -> str:
 @contextlib.contextmanager
 def _writing(target: tuple, format: str, sonar: Sonar | None, result: Result | None, attributes: Mapping) -> Iterator:
     with writing.replacing(*target) as stream, h5py.File(stream, "w") as file:
-        file.attrs.update(format=format, version=VERSIONS[0], jsas_version=importlib.metadata.version("jsas"))
+        version = VERSIONS[sonar is not None and sonar.transmission is not None]
+        attributes = {"cautions": list(result.cautions)} | dict(attributes) if result else attributes
+        file.attrs.update(format=format, version=version, jsas_version=importlib.metadata.version("jsas"))
         for name, value in {**attributes, **({"settings": result.settings} if result else {})}.items():
-            file.attrs[name] = json.dumps(value) if isinstance(value, dict | list) else value
+            file.attrs[name] = (
+                json.dumps(value, default=lambda array: array.tolist()) if isinstance(value, dict | list) else value
+            )
         for name, value in (schema.sonar_arrays(sonar) if sonar else {}).items():
             file[f"sonar/{name}"] = value
-        _write_arrays(file, {name: getattr(result, name, None) for name in ("predicted", "harmonics", "losses")})
+        _write_arrays(
+            file,
+            {
+                name: getattr(result, name, None)
+                for name in ("predicted", "harmonics", "losses", "uncertainty", "response")
+            },
+        )
+        trials = [row._asdict() for row in result.trials] if result else []
+        _write_arrays(file, {"trials": np.bytes_(json.dumps(trials)) if trials else None})
         if result and result.field:
             _write_field(file.create_group("field"), result.field)
         yield file
@@ -136,10 +148,12 @@ def read_rest(path: Path, known: set[str]) -> tuple[dict[str, Any], Result | Non
 def _write_field(group: h5py.Group, fitted: FittedField) -> None:
     from flax import traverse_util
 
+    from jsas import fields
+
     module = fitted.field.module
-    names = [field.name for field in dataclasses.fields(module) if field.name not in ("parent", "name")]
+    name, own = fields.adapters.name(module), type(module) not in fields.MODULES.values()
     group.attrs.update(
-        module=type(module).__name__, options=json.dumps({n: getattr(module, n) for n in names}, default=str)
+        module=name, own=own, options=json.dumps(fields.adapters.options(module)), constraint=fitted.field.constraint
     )
     group["scale"] = np.asarray(fitted.field.scale)
     _write_grid(group, fitted.grid)
@@ -160,11 +174,30 @@ def read_field(path: str | Path, module: Any = None) -> FittedField:
         if "field" not in file:
             raise InputError(f"{path} holds no fitted field. Use a result of --method=physical, inr or dip.")
         group = file["field"]
-        if module is None:
-            options = json.loads(group.attrs["options"])
-            module = fields.MODULES[group.attrs["module"]](
-                **{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
-            )
+        name, options = str(group.attrs["module"]), json.loads(group.attrs["options"])
+        if module is None and (group.attrs.get("own") or name not in fields.MODULES):
+            raise InputError(f"{path} holds a field of your own, {name} with {options}. Give `read_field` that module.")
+        module = module or fields.MODULES[name](
+            **{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
+        )
         variables, grid = tree(group["variables"]), Grid.from_axes(*(group[name][()] for name in "xyz"))
-        params = variables.pop("params")
-        return FittedField(fields.Field(module, grid.shape, variables, group["scale"][()]), params, grid)
+        field, fresh = fields.Field.create(
+            module, grid.shape, jax.random.key(0), constraint=group.attrs.get("constraint", "none")
+        )
+        given, params = fields.adapters.options(field.module), variables.pop("params")
+        changes = [
+            f"{k} was {options.get(k)}, not {given.get(k)}"
+            for k in {**options, **given}
+            if options.get(k) != given.get(k)
+        ]
+        changes += [f"it is a {name}"] * (name != fields.adapters.name(field.module))
+        changes += ["its parameters have other shapes"] * (
+            jax.tree.map(np.shape, params) != jax.tree.map(np.shape, fresh)
+        )
+        if changes:
+            raise InputError(
+                f"the field in {path} is not the one given: {'; '.join(changes)}. Build it as it was fitted."
+            )
+        return FittedField(
+            field.replace(constants={**field.constants, **variables}, scale=group["scale"][()]), params, grid
+        )

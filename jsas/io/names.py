@@ -16,7 +16,9 @@ SONAR += ("transmission", "velocity", "absorption", *(f"beam_{name}" for name in
 KNOWN = *SONAR, "echoes", "measured", "filled", "image", "scene", "psf", "mask", "x", "y", "z"
 REQUIRED = "echoes", "tx", "pulse", "sample_rate", "sound_speed"
 
-_RESULTS = re.compile(r"(field|corrections|trials)[/_]|losses$|look|@(version|devices|resumed_from)$")
+_RESULTS = re.compile(
+    r"(field|corrections|trials)[/_]|(losses|uncertainty|response|trials)$|look|@(version|devices|resumed_from)$"
+)
 _SYNONYMS = {
     "echoes": r"data|signal|raw|trace|^iq|^rf",
     "tx": r"tx|transmit|source|pos|track",
@@ -24,9 +26,10 @@ _SYNONYMS = {
     "sample_rate": r"^fs|sampl.*(rate|freq)",
     "sound_speed": r"^c0?$|speed|velocity|^sos",
     "rx": r"rx|rec|hydrophone|mic|element",
-    "start_time": r"^t(ime)?(0|zero|min|start|first|off)|(start|first)(t|sample)|delay|trigger|^lag",
+    "start_time": r"^t(ime)?(0|zero|min|start|first|off)|(start|first)(t|sample)|delay|trigger|^lag|start$"
+    r"|^offset|^r0|range(start|min|0)|minrange|blank|window?start|^gate",
     "carrier": r"carrier|^f[c0]|cent(er|re)|demod|mix",
-    "measured": r"measure|valid|mask|missing|ke(pt|ep)|good|bad|drop",
+    "measured": r"measure|valid|mask|missing|^ke(pt|ep)|good|^bad|^drop",
     "beam_tx_width": r"beam|^fov|fieldofview",
     "beam_heading": r"heading|^yaw",
     "spreading": r"spread",
@@ -97,7 +100,7 @@ def check_unused(path: Path, known: Mapping[str, Any], others: Mapping[str, Any]
         "rx": [3 * n for n in divides],
         "start_time": divides,
         "carrier": [1] * (known["echoes"].dtype.kind == "c" if "echoes" in known else 0),
-        "measured": range(1, pings + 1),
+        "measured": range(2, pings + 1),
         "beam_tx_width": [1, 2] * (not widths <= set(known)),
         "beam_heading": divides * bool(widths & set(known)),
         "spreading": [1],
@@ -106,15 +109,23 @@ def check_unused(path: Path, known: Mapping[str, Any], others: Mapping[str, Any]
     durations = np.array([1, len(sonar.pulse), sonar.samples]) / rate
 
     def may_be(given: str, array: Any, name: str) -> bool:
-        if array.size in absent[name] and _resembles(given, name):
+        if (
+            array.size in absent[name]
+            and _resembles(given, name)
+            and not (name == "start_time" and re.match("f(req)?start|angle", _bare(given)))
+        ):
             return name != "start_time" or bool(np.any(array))
         if name == "rx":
             return array.ndim > 1 and 3 in array.shape and array.size == 3 * pings
         if name != "start_time" or array.size not in (1, pings, sonar.samples):
             return False
-        # A time on the record's own scale, or a time axis that does not start at zero.
+        # A time on the record's own scale, or an axis of time or range that does not start at zero.
         times = np.asarray(array).real.astype(float).ravel()
-        axis = array.size == sonar.samples and np.allclose(np.diff(times) * rate, 1, rtol=0.01)
+        axis = (
+            array.size == sonar.samples
+            and times[0] < times[-1]
+            and np.allclose(np.diff(times), np.ptp(times) / (len(times) - 1), rtol=0.01, atol=0)
+        )
         single = array.size != sonar.samples and not np.isclose(times[0], durations, rtol=0.02, atol=0).any()
         return bool(times[0] and (axis or (single and abs(times).max() < 3 * durations[2])))
 

@@ -20,7 +20,7 @@ ANY_FORMAT = {
     "rx_shift",
     "remove_mean",
 }
-ANY_FORMAT |= {"beam_width", "field_of_view", "heading", "spreading", "band", "gate", "drop", "insist"}
+ANY_FORMAT |= {"beam_width", "field_of_view", "heading", "spreading", "phase", "band", "gate", "drop", "insist"}
 AIR = 500  # m/s, above the speed in any air
 
 
@@ -44,6 +44,7 @@ class Overrides:
       heading: of the beam, degrees from +x; by default to the left of the track, which is inwards on a circle.
       spreading: whether to model spreading loss.
       remove_mean: subtract the mean across pings. This also erases a centred, round target.
+      phase: degrees by which to turn the pulse's phase.
       band: Hz, in place of the pulse, for echoes that are already compressed.
       gate: the first and last time to keep, s after the pulse starts.
       drop: pings, from 0, to count as not measured.
@@ -70,6 +71,7 @@ class Overrides:
     heading: float | None = None
     spreading: bool | None = None
     remove_mean: bool | None = None
+    phase: float | None = None
     band: Sequence[float] | None = None
     gate: Sequence[float] | None = None
     drop: Sequence[int] | None = None

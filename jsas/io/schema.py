@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jsas import geometry
+from jsas import geometry, waveform
 from jsas.errors import InputError, contradiction, naming
 from jsas.grid import Grid
 from jsas.io import layout, names, units
@@ -86,7 +86,7 @@ def _sonar(path: Path, values: dict[str, Any], samples: int, overrides: Override
         )
     tx, rx = overrides.shifted(tx, rx)
     with naming(path):
-        return Sonar.create(
+        sonar = Sonar.create(
             tx,
             rx,
             pulse=None if pulse is None else pulse.ravel(),
@@ -98,7 +98,12 @@ def _sonar(path: Path, values: dict[str, Any], samples: int, overrides: Override
             carrier=_scalar(path, values, "carrier", 0.0),
             beam=_beam(path, values, tx, overrides),
             spreading=bool(_scalar(path, values, "spreading", False)),
+            transmission=values.get("transmission"),
         )
+    if not overrides.phase:
+        return sonar
+    turned = np.asarray(waveform.analytic(sonar.pulse), complex) * np.exp(1j * np.deg2rad(overrides.phase))
+    return sonar.replace(pulse=turned if sonar.basebanded else turned.real)
 
 
 def sonar_arrays(sonar: Sonar) -> dict[str, Any]:
@@ -106,6 +111,7 @@ def sonar_arrays(sonar: Sonar) -> dict[str, Any]:
     arrays: dict[str, Any] = dict(zip(("tx", "rx"), sonar.world_tracks(), strict=True))
     for name in ("sound_speed", "start_time", "pulse", "sample_rate", "carrier", "samples", "spreading"):
         arrays[name] = np.asarray(getattr(sonar, name))
+    arrays |= {} if sonar.transmission is None else {"transmission": np.asarray(sonar.transmission)}
     return arrays | {f"beam_{name}": np.asarray(getattr(sonar.beam, name)) for name in (BEAM if sonar.beam else ())}
 
 
@@ -150,7 +156,7 @@ def recording_from(path: Path, arrays: dict[str, Any], others: dict[str, Any], o
     measured = measured.astype(bool) & overrides.kept(sonar.pings)
     sonar = sonar.replace(start_time=sonar.start_time + first / sonar.sample_rate)
     filled = values["filled"].astype(bool) if "filled" in values else None
-    return Recording(Rows(path, echoes, measured, first, samples), sonar, measured, filled)
+    return Recording(Rows(path, echoes, measured, first, samples), sonar, measured, filled)  # type: ignore[arg-type]
 
 
 def image_from(path: Path, arrays: dict[str, Any], others: dict[str, Any], overrides: Overrides) -> Image:

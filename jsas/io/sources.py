@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jsas import conditioning
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.io import arrays, hdf5, names, rail, schema, turntable
+from jsas.io import arrays, hdf5, names, readers, schema
 from jsas.io.files import local, reading
 from jsas.io.overrides import Overrides
 from jsas.recording import Image, Recording
+from jsas.signal import conditioning
 
 PICTURES = ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"
 
@@ -47,7 +47,9 @@ class Source:
         recording = schema.recording_from(self.path, self.known, self.others, self.overrides)
         if self.overrides.remove_mean:
             whole = _loaded(self.path, recording)
-            return whole.replace(echoes=conditioning.without_mean(whole.echoes, whole.sonar, whole.measured))
+            return whole.replace(
+                echoes=conditioning.without_mean(np.asarray(whole.echoes), whole.sonar, np.asarray(whole.measured))
+            )
         return recording
 
     def image(self, name: str = "image") -> Image:
@@ -75,15 +77,14 @@ class Source:
 def opened(path: str | Path, **options: Any) -> Iterator[Source]:
     """Anything that jsas reads. `options` are those of `Overrides`."""
     path, overrides = local(path), Overrides.create(**options)
-    if path.is_dir():
-        yield Source(path, turntable.read(path, overrides), {}, overrides)
+    if reader := readers.of(path):
+        yield Source(path, reader.read(path, overrides), {}, overrides)
         return
     with arrays.opened(path) as (found, file):
-        if file and not hdf5.format_of(path, file) and "na" in file:
-            yield Source(path, rail.read(path, file, overrides), {}, overrides)
-        else:
-            overrides.allow(path, "a file of arrays, which is used as it is")
-            yield Source(path, *names.sort(path, found), overrides)
+        if file:
+            hdf5.format_of(path, file)
+        overrides.allow(path, "a file of arrays, which is used as it is")
+        yield Source(path, *names.sort(path, found), overrides)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ Each step is a sub-folder with Orbax's `arrays`, and sealed `notes` that hold th
 Nothing else in the folder is ever changed.
 """
 
+import itertools
 import json
 import os
 import shutil
@@ -61,42 +62,50 @@ def _checksums(step: Path) -> dict[str, str]:
     return found
 
 
-def _is_step(path: Path) -> bool:
-    ours = path.name.isdigit() and path.is_dir() and not path.is_symlink()
-    return ours and {own.name for own in path.iterdir()} <= {"notes", "arrays"}
+def _notes(step: Path) -> dict[str, Any] | None:
+    """Those of a step that is whole, and holds nothing else."""
+    if writing.kind_of(step / "notes") != KIND or {own.name for own in step.iterdir()} != {"notes", "arrays"}:
+        return None
+    notes = json.loads((step / "notes").read_text().splitlines()[0])
+    return notes if notes.pop("files") == _checksums(step) else None
 
 
 def _steps(folder: Path) -> list[Path]:
-    """The newest first."""
-    return sorted(filter(_is_step, folder.iterdir() if folder.exists() else ()), key=lambda path: -int(path.name))
+    """What may be steps, the newest first."""
+    numbered = (path for path in folder.glob("*") if path.name.isdecimal() and not path.is_symlink())
+    return sorted(
+        (path for path in numbered if (path / "notes").exists() or (path / "arrays").exists()),
+        key=lambda path: -int(path.name),
+    )
 
 
 def latest(folder: Path) -> tuple[int, dict[str, Any], Any] | None:
     """The number, notes and arrays of the newest step that is whole."""
     for step in _steps(folder):
-        if writing.kind_of(step / "notes") == KIND:
-            notes = json.loads((step / "notes").read_text().splitlines()[0])
-            if notes.pop("files") == _checksums(step):
-                return int(step.name), notes, _orbax().restore(step / "arrays")
-        caution(f"{step} is damaged, so the job goes on from an earlier step.")
+        if (notes := _notes(step)) is not None:
+            return int(step.name), notes, _orbax().restore(step / "arrays")
+        caution(f"{step} is damaged, or is not a step, so the job goes on from an earlier one.")
     return None
 
 
 def save(folder: Path, number: int, notes: dict[str, Any], arrays: Any) -> None:
     """Adds a step, and removes all but the one before it."""
     draft, step = folder / DRAFT, folder / str(number)
-    if os.path.lexists(step) and not _is_step(step):
+    if os.path.lexists(step) and step not in _steps(folder):
         raise InputError(f"{step} is in the way, and jsas did not write it. Move it, and run the same command.")
     try:
         with writing.removed_afterwards(draft):
             _orbax().save(draft / "arrays", arrays)
             with writing.replacing(draft / "notes", KIND) as file:
                 file.write(json.dumps(notes | {"files": _checksums(draft)}).encode())
-            shutil.rmtree(step, ignore_errors=True)  # a damaged one
+            if step.exists():  # damaged, so not provably ours
+                step.rename(
+                    next(aside for k in itertools.count(1) if not (aside := step.with_suffix(f".damaged{k}")).exists())
+                )
             draft.rename(step)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         raise JsasError(
             f"{folder}: saving failed: {str(error)[:200]}. The last checkpoint is whole; free space and run again."
         ) from error
-    for old in [step for step in _steps(folder) if int(step.name) <= number][KEPT:]:
+    for old in [step for step in _steps(folder) if int(step.name) <= number and _notes(step) is not None][KEPT:]:
         shutil.rmtree(old)

@@ -109,7 +109,7 @@ def without_axes(path: Path, header: list[str], values: np.ndarray, rate: float)
         if not counts and (abs(thousands - round(thousands)) > 0.003 or abs(first) > 1.5 * step):
             raise InputError(
                 f"{path} has a time column that starts at {first:g} in steps of {step:g}, but the sample rate is "
-                f"{rate:g} Hz from time 0. Correct the rate, or remove the column and give --start_time."
+                f"{rate:g} Hz from time 0. Correct the rate, or remove the column and take its start off --group_delay."
             )
     return [name for name, axis in zip(header, axes, strict=False) if not axis], values[:, ~axes]
 
@@ -125,6 +125,7 @@ def is_numeric(row: Row) -> bool:
 def read_numbers(path: Path) -> tuple[list[str], np.ndarray]:
     """The keys of the header, if there is one, and the numbers [rows, columns] below it."""
     text = _text(path)
+    text = re.sub(r"\A,?0(,1(,2(,3)?)?)?\r?\n(?=.*\.)", "", text)  # pandas numbers the columns that have no names
     if "." in text:  # a clean file, of which a folder has thousands, needs none of the care below
         with contextlib.suppress(ValueError):
             if np.isfinite(values := np.loadtxt(text.splitlines(), delimiter=",", ndmin=2, comments=None)).all():

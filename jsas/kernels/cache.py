@@ -48,7 +48,7 @@ def _compile(function: Callable, types: tuple, folder: Path | None, options: dic
 
 
 def _load(function: Callable, types: tuple, options: dict[str, Any]) -> Callable:
-    machine = llvmlite.binding.get_host_cpu_features().flatten(), numba.__version__, sys.version, __file__
+    machine = llvmlite.binding.get_host_cpu_features().flatten(), numba.__version__, sys.version, __file__, str(types)
     name = f"{function.__name__}-{_digest(Path(__file__).parent.glob('*.py'), *machine)}-"
     if (draft := _draft(f".{name}")) is None:
         return _compile(function, types, None, options)
@@ -68,13 +68,15 @@ def _load(function: Callable, types: tuple, options: dict[str, Any]) -> Callable
 
 
 def kept(function: Callable, **options: Any) -> Callable:
-    """`numba.njit(function, **options)`, compiled for its first call's types, and kept on disk where that can be."""
-    compiled: list[Callable] = []
+    """`numba.njit(function, **options)`, compiled for each call's types, and kept on disk where that can be."""
+    compiled: dict[tuple, Callable] = {}
 
     def call(*arguments: Any) -> Any:
+        # Asking Numba for the types would take longer than a small call. Only what tuples hold ever varies.
+        key = tuple(tuple(map(type, argument)) for argument in arguments if type(argument) is tuple)
         with _lock:
-            if not compiled:
-                compiled.append(_load(function, tuple(map(numba.typeof, arguments)), options))
-        return compiled[0](*arguments)
+            if key not in compiled:
+                compiled[key] = _load(function, tuple(map(numba.typeof, arguments)), options)
+        return compiled[key](*arguments)
 
     return call

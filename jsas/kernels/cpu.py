@@ -58,7 +58,7 @@ def _split(shape: tuple[int, ...], most: int) -> list[tuple[int, slice]]:
     return [(member, slice(*pair)) for member in range(batch) for pair in itertools.pairwise(edges)]
 
 
-def _floats(array: np.ndarray) -> np.ndarray:
+def _floats(array: Any) -> np.ndarray:
     return array.view(np.float32)
 
 
@@ -86,7 +86,7 @@ def _pullback(variant: tuple, traces: Array, values: Array, pings: Array, points
         partial(
             _loops().pullback,
             *(_floats(traces[b]), _floats(values[b, part]), pings[b], *points[b, :, part]),
-            *(variant, tuple(by_points[b, :, part])),
+            *(tuple(flag or None for flag in variant), tuple(by_points[b, :, part])),
         )
         for b, part in parts
     ]

@@ -26,12 +26,11 @@ LANES = 128  # the most in one program of the scatter; lanes on different pings 
 def _approximate_sqrt(x: Array) -> Array:
     result = [jax.ShapeDtypeStruct(x.shape, x.dtype)]
     options: dict[str, Any] = {"constraints": "=f,f", "pack": 1, "result_shape_dtypes": result}
-    return triton.elementwise_inline_asm("sqrt.approx.ftz.f32 $0, $1;", args=[x], **options)[0]
+    return triton.elementwise_inline_asm("sqrt.approx.ftz.f32 $0, $1;", args=[jnp.asarray(x)], **options)[0]
 
 
 def _maths(interpret: bool) -> SimpleNamespace:
-    sqrt = jnp.sqrt if interpret else _approximate_sqrt
-    return SimpleNamespace(sqrt=sqrt, floor=jnp.floor, maximum=jnp.maximum)
+    return SimpleNamespace(**vars(jnp) | ({} if interpret else {"sqrt": _approximate_sqrt}))
 
 
 def _weights(xp: Any, variant: model.Variant, monostatic: bool, length: int, ping: list, point: list) -> tuple:
@@ -42,7 +41,11 @@ def _weights(xp: Any, variant: model.Variant, monostatic: bool, length: int, pin
     index = position.astype(jnp.int32)
     part = jnp.arange(4, dtype=jnp.int32)[None]
     weights = jnp.where(part < 2, model.ONE, (position - index.astype(jnp.float32))[:, None])
-    return 4 * index[:, None] + part, weights, model.gain(xp, variant, ping, point[0], point[1], outward, back)
+    return (
+        4 * index[:, None] + part,
+        weights,
+        model.gain(xp, variant, ping, point[0], point[1], point[2], outward, back),
+    )
 
 
 def _gather_kernel(

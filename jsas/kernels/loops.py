@@ -3,37 +3,38 @@
 Points are taken a short run at a time, in separate passes, so that all but the table look-up vectorises.
 """
 
+import inspect
 from functools import partial
 from typing import Any
 
+import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from jsas.kernels import cache, model, simd
-from jsas.kernels.model import AXIS, RATE, RX, RX_LOBE, TX, TX_LOBE, WAVENUMBER
+from jsas.kernels.model import COLUMNS, RATE, RX, TX
 from jsas.kernels.table import GUARD, PHASES, TAPS, WIDTH, table_length
 
 RUN = 480  # points in a pass; at 512, the rows of the workspace would contend for the same cache sets
 GROUP = 4  # pings that share a run while it is in cache
-PLAIN = False, False, False
-TURN = np.float32(2 * np.pi)
+PLAIN = tuple(model.Variant())
 
 Floats = np.ndarray
-Variant = tuple[bool, bool, bool]
+Variant = tuple[bool, ...]
 
 # NaNs are kept: ruling them out would let one become a wild index.
 _options: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz", "arcp"}, "error_model": "numpy"}
-_inner = register_jitable(forceinline=True, **_options)
+_inner: Any = register_jitable(forceinline=True, **_options)
 _outer: Any = partial(cache.kept, nogil=True, **_options)
-for _function in (model.distance, model.position, model.lobe, model.polynomial, model.gain, table_length):
+for _function in (*filter(inspect.isfunction, vars(model).values()), table_length):
     _inner(_function)
 
 
 @_inner
 def _row(pings: Floats, p: int) -> tuple:
     """A ping by value, so that the loops hold it in registers."""
-    r = pings[p]
-    return r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11], r[12], r[13]
+    return to_fixed_tuple(pings[p], COLUMNS)  # type: ignore[call-arg]
 
 
 @_inner
@@ -59,7 +60,7 @@ def _locate(
     outward, back, real, imaginary = work[2:]
     top = np.float32(length - 2)
     monostatic = ping[TX] == ping[RX] and ping[TX + 1] == ping[RX + 1] and ping[TX + 2] == ping[RX + 2]
-    weighted = variant[0] or variant[1] or variant[2]
+    weighted = True in variant
     for i in range(len(x)):
         there = model.distance(np, ping, TX, x[i], y[i], z[i])
         home = there if monostatic else model.distance(np, ping, RX, x[i], y[i], z[i])
@@ -73,7 +74,7 @@ def _locate(
         index[i] = 0  # the last vector's spare points use a guard
     if weighted:
         for i in range(len(x)):
-            real[i], imaginary[i] = model.gain(np, variant, ping, x[i], y[i], outward[i], back[i])
+            real[i], imaginary[i] = model.gain(np, variant, ping, x[i], y[i], z[i], outward[i], back[i])
 
 
 @_inner
@@ -138,7 +139,7 @@ def gather(traces: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, varia
     length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
     index, share, _, _, real, imaginary = work
     tables, pairs, sums = _zeros(GROUP * 2 * length), _zeros(4 * RUN), _zeros(4 * (len(x) + RUN))
-    weighted = variant[0] or variant[1] or variant[2]
+    weighted = True in variant
     values[:] = 0
     for group in range(0, len(pings), GROUP):
         members = _upsample(traces, pings, group, sphere, tables, length)
@@ -174,7 +175,7 @@ def scatter(values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, vari
     index, share, _, _, real, imaginary = work
     # Entries are four wide and never overlap, so one point's store forwards to the next point's load.
     tables, scratch, run = _zeros(GROUP * 4 * length), _zeros(2 * length), _zeros(2 * RUN)
-    weighted = variant[0] or variant[1] or variant[2]
+    weighted = True in variant
     traces[:] = 0
     for group in range(0, len(pings), GROUP):
         members = min(GROUP, len(pings) - group)
@@ -206,99 +207,41 @@ def scatter(values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, vari
             entries[4 * (GUARD - 1 + PHASES * first) : 4 * (GUARD + PHASES * last)] = 0
 
 
-@_inner
-def _pull_lobe(
-    ping: tuple,
-    sensor: int,
-    narrowness: float,
-    column: int,
-    x: Floats,
-    y: Floats,
-    term: Floats,
-    move_x: Floats,
-    move_y: Floats,
-    row: Floats,
-) -> None:
-    """Adds the gradient through one transducer's lobe, of which each point's `term` is a multiple."""
-    at_x, at_y = (ping[TX], ping[TX + 1]) if sensor == TX else (ping[RX], ping[RX + 1])
-    by_x = by_y = by_axis_x = by_axis_y = by_narrowness = model.ZERO
-    for i in range(len(x)):
-        dx, dy = x[i] - at_x, y[i] - at_y
-        inverse = model.ONE / np.sqrt(dx * dx + dy * dy + model.TINY)
-        dx, dy = dx * inverse, dy * inverse
-        cosine = dx * ping[AXIS] + dy * ping[AXIS + 1]
-        by_root = np.float32(4) * term[i] / np.maximum(model.ONE - narrowness * (model.ONE - cosine), np.float32(1e-3))
-        by_cosine = by_root * narrowness
-        gx, gy = by_cosine * inverse * (ping[AXIS] - cosine * dx), by_cosine * inverse * (ping[AXIS + 1] - cosine * dy)
-        move_x[i] += gx
-        move_y[i] += gy
-        by_x, by_y, by_narrowness = by_x - gx, by_y - gy, by_narrowness - by_root * (model.ONE - cosine)
-        by_axis_x, by_axis_y = by_axis_x + by_cosine * dx, by_axis_y + by_cosine * dy
-    for k, total in (
-        (sensor, by_x),
-        (sensor + 1, by_y),
-        (AXIS, by_axis_x),
-        (AXIS + 1, by_axis_y),
-        (column, by_narrowness),
-    ):
-        row[k] += total
+def _pull(code: tuple, ping: tuple, points: tuple, terms: tuple, moves: tuple, row: Floats) -> None:
+    """The loop that `derive` writes. The variant is spelt in the type of `code`, so that each is compiled apart."""
+
+
+@overload(_pull, jit_options=_options, strict=False)  # type: ignore[arg-type]
+def _pull_for(code: Any, ping: Any, points: Any, terms: Any, moves: Any, row: Any) -> Any:
+    from jsas.kernels import derive
+
+    loop = numba.njit(**_options)(derive.gradient_loop(model.Variant(*(flag != numba.none for flag in code))))
+    return lambda code, ping, points, terms, moves, row: loop(ping, points, terms, moves, row)
 
 
 @_outer
 def pullback(
-    traces: Floats, values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, variant: Variant, moves: tuple
+    traces: Floats, values: Floats, pings: Floats, x: Floats, y: Floats, z: Floats, code: tuple, moves: tuple
 ) -> np.ndarray:
     """Returns the gradient of Re Σ values · gather(traces) for the pings, and adds the points' to `moves`."""
     length, sphere, work = table_length(traces.shape[1] // 2), _sphere(x, y, z), _workspace()
-    index, share, outward, back, real, imaginary = work
-    tables, pairs, pull, term = _zeros(GROUP * 2 * length), _zeros(4 * RUN), _zeros(RUN), _zeros(RUN)
-    weighted, spreading = variant[0] or variant[1] or variant[2], np.float32(variant[2])
-    gradient = np.zeros(pings.shape)
+    index, share, a, b, c, d = work
+    tables, pairs, gradient = _zeros(GROUP * 2 * length), _zeros(4 * RUN), np.zeros(pings.shape)
     for group in range(0, len(pings), GROUP):
         members = _upsample(traces, pings, group, sphere, tables, length)
         for start in range(0, len(x), RUN):
             stop, source = min(start + RUN, len(x)), values[2 * start :]
             xs, ys, zs = x[start:stop], y[start:stop], z[start:stop]
-            move_x, move_y, move_z = moves[0][start:], moves[1][start:], moves[2][start:]
+            own = moves[0][start:], moves[1][start:], moves[2][start:]
             for k in range(members):
-                ping, row = _row(pings, group + k), gradient[group + k]
-                _locate(ping, xs, ys, zs, length, variant, work, 0, True)
+                ping = _row(pings, group + k)
+                _locate(ping, xs, ys, zs, length, PLAIN, work, 0, False)
                 for i in range(0, stop - start, simd.POINTS):
                     simd.fetch((pairs, 4 * i), (tables, 2 * length * k), (index, i))
-                by_offset = by_rate = by_wavenumber = model.ZERO
                 for i in range(stop - start):
                     re, im, slope_re, slope_im = _read(pairs, i, share[i])
-                    a, b, by_cycles, path = source[2 * i], source[2 * i + 1], model.ZERO, outward[i] + back[i]
-                    if weighted:
-                        a, b = a * real[i] - b * imaginary[i], a * imaginary[i] + b * real[i]
-                        by_cycles = -TURN * (a * im + b * re) * np.float32(variant[0])
-                    term[i] = a * re - b * im
-                    by_position = a * slope_re - b * slope_im
-                    pull[i] = by_position * ping[RATE] + by_cycles * ping[WAVENUMBER]
-                    by_offset -= by_position
-                    by_rate += by_position * path
-                    by_wavenumber += by_cycles * path
-                tx_x = tx_y = tx_z = rx_x = rx_y = rx_z = model.ZERO
-                for i in range(stop - start):
-                    both, loss = model.ONE / (outward[i] * back[i]), spreading * term[i]
-                    u, v = both * back[i], both * outward[i]
-                    u, v = u * (pull[i] - loss * u), v * (pull[i] - loss * v)
-                    ux, uy, uz = u * (xs[i] - ping[TX]), u * (ys[i] - ping[TX + 1]), u * (zs[i] - ping[TX + 2])
-                    vx, vy, vz = v * (xs[i] - ping[RX]), v * (ys[i] - ping[RX + 1]), v * (zs[i] - ping[RX + 2])
-                    move_x[i] += ux + vx
-                    move_y[i] += uy + vy
-                    move_z[i] += uz + vz
-                    tx_x, tx_y, tx_z, rx_x, rx_y, rx_z = (
-                        tx_x - ux,
-                        tx_y - uy,
-                        tx_z - uz,
-                        rx_x - vx,
-                        rx_y - vy,
-                        rx_z - vz,
-                    )
-                for column, total in enumerate((tx_x, tx_y, tx_z, rx_x, rx_y, rx_z, by_rate, by_offset, by_wavenumber)):
-                    row[column] += total
-                if variant[1]:
-                    _pull_lobe(ping, TX, ping[TX_LOBE], TX_LOBE, xs, ys, term, move_x, move_y, row)
-                    _pull_lobe(ping, RX, ping[RX_LOBE], RX_LOBE, xs, ys, term, move_x, move_y, row)
+                    u, v = source[2 * i], source[2 * i + 1]
+                    a[i], b[i] = u * re - v * im, u * im + v * re
+                    c[i], d[i] = u * slope_re - v * slope_im, u * slope_im + v * slope_re
+                _pull(code, ping, (xs, ys, zs), (a, b, c, d), own, gradient[group + k])
     return gradient

@@ -1,6 +1,7 @@
 """The physics, written once for one ping and one point.
 
-Every back end runs these functions. `xp` supplies `sqrt`, `floor` and `maximum`; the coordinates are
+Every back end runs these functions, and every gradient is derived from them.
+`xp` is NumPy or JAX's; the coordinates are
 float32 scalars in Numba and arrays elsewhere; `ping` is a row of the table of pings, whose columns are named here.
 """
 
@@ -32,6 +33,22 @@ class Variant(NamedTuple):
     spreading: bool = False
 
 
+def variant_of(sonar: Any) -> Variant:
+    """The parts that a sonar has."""
+    return Variant(sonar.basebanded, sonar.beam is not None, sonar.spreading)
+
+
+def columns(xp: Any, sonar: Any, rate: Any, offset: Any) -> list[Any]:
+    """A sonar's table of pings, column by column. Its tables have `rate` entries a second, and start at `offset`."""
+    found = [*sonar.tx.T, *sonar.rx.T, rate / sonar.sound_speed, offset, sonar.carrier / sonar.sound_speed]
+    if beam := sonar.beam:
+        found += [xp.cos(beam.heading), xp.sin(beam.heading)]
+        for width in (beam.tx_width, beam.rx_width):
+            found += [xp.where(width < 6.283, (1 - 2**-0.125) / (2 * xp.sin(width / 4) ** 2), 0)]
+        found += [xp.where(beam.field_of_view < 6.283, xp.cos(beam.field_of_view / 2), -2)]
+    return found + [0.0] * (COLUMNS - len(found))
+
+
 def distance(xp: Any, ping: Any, sensor: int, x: Any, y: Any, z: Any) -> Any:
     """From a point to the sensor TX or RX, m."""
     dx, dy, dz = x - ping[sensor], y - ping[sensor + 1], z - ping[sensor + 2]
@@ -56,7 +73,7 @@ def polynomial(c: Any, u: Any) -> Any:
     return (((c[0] * u + c[1]) * u + c[2]) * u + c[3]) * u + c[4]
 
 
-def gain(xp: Any, variant: Any, ping: Any, x: Any, y: Any, outward: Any, back: Any) -> tuple[Any, Any]:
+def gain(xp: Any, variant: Any, ping: Any, x: Any, y: Any, z: Any, outward: Any, back: Any) -> tuple[Any, Any]:
     """The real and imaginary parts of the weight on a point whose ranges from tx and to rx are given."""
     basebanded, beam, spreading = variant
     weight = ONE

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     length: int  # of a trace
     width: int  # of a row of pixels; only a hint
     tuned: bool = True  # False forces the portable back end
+    curved: bool = False  # whether second derivatives in geometry are being taken
 
 
 def gather(traces: Array, pings: Array, points: Array, plan: Plan) -> Array:
@@ -51,7 +52,7 @@ def _bind(primitive: Primitive, *operands: Array, **params: Any) -> Sequence[Arr
 
 def _delay(data: Array, pings: Array, points: Array, *, plan: Plan, transposed: bool) -> list[Array]:
     kernel: Any = partial(xla.scatter, length=plan.length) if transposed else xla.gather
-    return [xla.each(partial(kernel, variant=plan.variant), data, pings, points)]
+    return [xla.each(partial(kernel, variant=plan.variant, curved=plan.curved), data, pings, points)]
 
 
 def _delay_on_cpu(*operands: Any, plan: Plan, transposed: bool) -> list[Array]:
@@ -73,7 +74,7 @@ def _tangent(data: Array, pings: Array, points: Array, *moves: Array, **params: 
 
 
 def _pullback(*operands: Array, plan: Plan) -> list[Array]:
-    return list(xla.each(partial(xla.pullback, variant=plan.variant), *operands))
+    return list(xla.each(partial(xla.pullback, variant=plan.variant, curved=plan.curved), *operands))  # type: ignore[arg-type]
 
 
 def _pullback_on_cpu(*operands: Any, plan: Plan) -> Sequence[Array]:
@@ -93,6 +94,7 @@ def _batched(primitive: Primitive, operands: Sequence[Array], axes: Sequence[int
 
 
 def _reference_jvp(reference: Callable, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple:
+    params["plan"] = params["plan"]._replace(curved=True)
     return jax.jvp(partial(reference, **params), list(primals), [ad.instantiate_zeros(t) for t in tangents])
 
 

@@ -3,59 +3,75 @@
 minimise over θ   | F_θ * PSF - image |₁
 """
 
-import dataclasses
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jsas import fields, geometry, imaging, losses, optimizers, parallel, train
+from jsas import fields, geometry, losses, train
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.pytree import Array
-from jsas.recording import Image
+from jsas.inverse import images
+from jsas.losses import priors
+from jsas.options import Method, option
+from jsas.pytree import Array, traced
+from jsas.recording import Image, Recording
+from jsas.result import FittedField, Result
 from jsas.sonar import Sonar
-from jsas.tasks import evidence
-from jsas.tasks.result import FittedField, Result
+
+# The softness keeps Adam from turning rounding errors at an exact fit into whole steps.
+LOSSES = {
+    "complex": partial(losses.l1, softness=1e-3),
+    "magnitude": partial(losses.magnitude_l1, softness=1e-3),
+    "l2": losses.l2,
+}
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
+class DipOptions(images.Signed):
+    """A positive scene is a sigmoid. A complex one is gated by one, and would fill with noise unless sparse."""
+
+    operator: Literal["psf", "exact"] = option("psf", "Blur by one PSF, or by the exact operator.")
+    loss: Literal["complex", "magnitude", "l2"] | Callable = option(
+        "complex", "L1 on the complex image or its magnitude, or L2."
+    )
+    sparsity: float | None = option(None, "The weight on the scene's L1 norm. Default: 0, or 0.05 if it is complex.")
+    prior: priors.Name | Callable | None = option(None, "On the scene.")
+    weight: float | None = option(None, "The prior's weight, for each pixel.")
+    steps: int = option(400, "Of the fit.", 1)
+    learning_rate: float | None = option(None, "Adam's rate.", 1e-12)
+    schedule: bool = option(True, "Warm the rate up and let it decay.")
+    seed: int = option(0, "For everything random.", 0, 2**31 - 1)
+
+    def unused(self) -> dict[str, str]:
+        """See `Options`."""
+        return {"weight": "with a `prior`" * (self.prior is None), "prior": "with its `weight`" * (self.weight is None)}
+
+
+class Options(DipOptions):
     """The defaults reach the paper's quality far sooner; experiments/flags/paper_inr.flags has its own settings.
 
     Attributes:
-      reflectivity: `positive` (a sigmoid output), `complex`, or `auto`: positive if the image is nearly real.
-      field: `mlp` (Fourier features), `grid`, or `dip`.
-      operator: `psf`, or `exact` for backproject ∘ simulate.
-      loss: L1 on the `complex` image, or on its `magnitude`.
-      kappa: the features' bandwidth in cycles across the grid; by default from the pulse and the grid.
-      frequencies, width: of the Fourier-feature network, which has four layers.
-      sparsity: the weight on the scene's L1 norm, against the PSF's peak gain. By default it is 0 for a positive
-        scene, as in the paper, and 0.05 for a complex one, which would otherwise fill with noise.
-      steps, learning_rate: for Adam.
-      schedule: whether the rate warms up and decays, or is constant as in the paper.
-      seed: for the first parameters.
+      start: an earlier fit to begin from, whose network is then used.
     """
 
-    reflectivity: str = "auto"
-    field: str = "mlp"
-    operator: str = "psf"
-    loss: str = "complex"
-    kappa: float | None = None
-    frequencies: int = 128
-    width: int = 64
-    sparsity: float | None = None
-    steps: int = 400
-    learning_rate: float | None = None
-    schedule: bool = True
-    seed: int = 0
+    field: Literal["mlp", "siren", "grid", "hash"] | Callable = option("mlp", "What holds the scene.")
+    kappa: float | None = option(None, "The first layer's bandwidth, cycles across the grid.", 1e-12)
+    frequencies: int = option(128, "How many Fourier frequencies.", 1, 4096)
+    width: int = option(64, "Of the hidden layers.", 1, 4096)
+    start: Any = option(None)
 
-    def optimizer(self) -> Any:
-        """Adam, at a rate that suits the field."""
-        rate = self.learning_rate or {"mlp": 5e-3, "grid": 3e-2, "dip": 5e-3}[self.field]
-        return optimizers.adam(rate, self.steps if self.schedule else None)
+    def unused(self) -> dict[str, str]:
+        """See `Options`."""
+        banded, fresh = (
+            "to `field=mlp` or siren" * (self.field not in fields.modules.BANDED),
+            "without `start`" * (self.start is not None),
+        )
+        own = {"kappa": banded, "width": banded, "frequencies": "to `field=mlp`" * (self.field != "mlp"), "field": ""}
+        return super().unused() | {name: reason or fresh for name, reason in own.items()}
 
 
 def bandwidth(grid: Grid, sonar: Sonar | None) -> np.ndarray:
@@ -63,94 +79,72 @@ def bandwidth(grid: Grid, sonar: Sonar | None) -> np.ndarray:
     highest = (np.array(grid.shape) - 1) / 2
     if sonar is not None:
         support = abs(geometry.spectral_support(sonar, geometry.centre(grid))).max(0)[::-1][-len(grid.shape) :]
-        highest = np.minimum(highest, support * abs(np.array(grid.pitch, float)) * (np.array(grid.shape) - 1))
+        highest = np.minimum(highest, support * np.abs(grid.pitch) * 2 * highest)
     return highest / 3
 
 
-def is_positive(image: Image, reflectivity: str) -> bool:
-    """Resolves `auto`: seen from all round, a positive scene gives an image that is nearly real."""
-    if reflectivity == "directional":
-        raise InputError("only --method=physical fits directional reflectivity. Use it, or --reflectivity=complex.")
-    coherence, phase = evidence.phase_of(image)
-    return reflectivity == "positive" or (reflectivity == "auto" and coherence > 0.55 and abs(phase) < 0.35)
+def _penalty(sparsity: Array, prior: Callable | None, weight: Array, scene: Array) -> Array:
+    total = sparsity * losses.Prior(sparsity=1.0, softness=1e-3)(scene)
+    return (total if prior is None else total + weight * prior(scene)) / scene.size
 
 
-def _convolved(kernel: Array, mask: Array, scene: Array) -> Array:
-    return imaging.convolve(scene * mask, kernel) * mask
+def _measured(measure: Callable, target: Array, prediction: Array) -> Array:
+    return measure(prediction, target)
 
 
-def _reimaged(grid: Grid, sonar: Sonar, mask: Array, scene: Array) -> Array:
-    return imaging.delay_and_sum(imaging.simulate(scene * mask, grid, sonar), grid, sonar) * mask
-
-
-def _sparsity(weight: Array, scene: Array) -> Array:
-    return weight * losses.Prior(sparsity=1.0, softness=1e-3)(scene) / scene.size
-
-
-def problem(image: Image, psf: Array | None = None, **choices: Any) -> tuple[train.Problem, Any, float]:
-    """The problem, its first parameters, and the image's peak, in units of which it is posed."""
-    options, grid = Options(**choices), image.grid
-    positive = is_positive(image, options.reflectivity)
-    mask = np.ones(grid.shape, np.float32) if image.mask is None else np.asarray(image.mask, np.float32)
-    target = parallel.to_host(image.values) * mask
-    peak = float(abs(target).max()) or 1.0
-    psf = imaging.psf(grid, image.sonar) if psf is None and image.sonar else psf
-    forward = (
-        Partial(_reimaged, grid, image.sonar, mask) if options.operator == "exact" else Partial(_convolved, psf, mask)
-    )
-
-    output, extra = "sigmoid" if positive else "gated", {}
-    module: Any = {"grid": fields.GridMLP, "dip": fields.DeepImagePrior}.get(options.field)
-    if module is None:
-        module = fields.FourierMLP(options.frequencies, options.width, output=output)
-        extra["kappa"] = np.broadcast_to(options.kappa or bandwidth(grid, image.sonar), len(grid.shape))
+def _pose(blurred: images.Blurred, options: DipOptions, kappa: Any) -> tuple[train.Problem, Any, float]:
+    shape, key, module = blurred.image.grid.shape, jax.random.key(options.seed), getattr(options, "field", "dip")
+    if start := getattr(options, "start", None):
+        if (
+            not isinstance(start, FittedField)
+            or len(start.grid.shape) != len(shape)
+            or np.iscomplexobj(start.render(shape[::-1]).values) == blurred.positive
+        ):
+            raise InputError("`start=…` must be the field of an earlier fit with the same axes and reflectivity.")
+        field, params = start.field.at(shape).replace(scale=jnp.float32(1)), start.params
+    elif isinstance(module, str):
+        sizes = {name: getattr(options, name) for name in ("frequencies", "width") if hasattr(options, name)}
+        made = fields.named(module, shape, output="sigmoid" if blurred.positive else "gated", **sizes)
+        field, params = fields.Field.create(
+            made, shape, key, **{"kappa": kappa} if module in fields.modules.BANDED else {}
+        )
     else:
-        module = module(grid.shape, output=output)
-    field, params = fields.Field.create(module, grid.shape, jax.random.key(options.seed), **extra)
-    # The softness keeps Adam from turning rounding errors at an exact fit into whole steps.
-    measure = losses.l1 if options.loss == "complex" else losses.magnitude_l1
-    loss = Partial(measure, target=(target / peak).astype(np.complex64), softness=1e-3)
-    sparsity = (0.0 if positive else 0.05) if options.sparsity is None else options.sparsity
-    return (
-        train.Problem(
-            field, forward, loss, Partial(_sparsity, sparsity * float(evidence.transfer(psf, grid.shape).max()))
-        ),
-        params,
-        peak,
-    )
+        field, params = fields.Field.create(
+            module, shape, key, constraint="magnitude" if blurred.positive else "complex"
+        )
+    sparsity = (0.0 if blurred.positive else 0.05) if options.sparsity is None else options.sparsity
+    own = losses.PRIORS.get(options.prior, options.prior) if isinstance(options.prior, str) else options.prior
+    prior = Partial(_penalty, sparsity * images.gain_of(blurred.psf, shape).max(), own, options.weight or 0.0)
+    loss = Partial(_measured, LOSSES.get(options.loss, options.loss), blurred.image.values / blurred.peak)  # type: ignore[arg-type]
+    return train.as_pytree(train.Problem(field, blurred.operator, loss, prior)), params, sparsity
 
 
-def deconvolve(
-    image: Image,
-    psf: Array | None = None,
-    monitor: train.Monitor | None = None,
-    start: FittedField | None = None,
-    **choices: Any,
-) -> Result:
-    """The scene behind an image. `start` is an earlier fit to begin from; `choices` are the fields of `Options`."""
-    options = Options(**choices)
-    posed, params, peak = problem(image, psf, **choices)
-    field: Any = posed.field
-    if start is not None:
-        field, params = start.field.at(image.grid.shape).replace(scale=field.scale), start.params
-        posed = posed.replace(field=field)
-    fit = train.fit(posed, params, options.optimizer(), options.steps, monitor=monitor, name=options.field)
-    scene, predicted = parallel.to_host(_outcome(posed, fit.params))
-    settings = dataclasses.asdict(options) | {"reflectivity": "complex" if np.iscomplexobj(scene) else "positive"}
-    if options.field == "mlp":
-        settings["kappa"] = options.kappa or round(float(bandwidth(image.grid, image.sonar).mean()), 1)
-    fitted = FittedField(field.replace(scale=jnp.float32(peak)), parallel.to_host(fit.params), image.grid)
-    scene = scene * peak * (1 if image.mask is None else image.mask)
-    return Result(
-        scene,
-        predicted * peak,
-        field=fitted,
-        losses=fit.losses,
-        settings={k: v for k, v in settings.items() if v is not None},
-    )
+def problem(image: Image, psf: Array | None = None, **choices: Any) -> tuple[train.Problem, Any, Array]:
+    """The problem, its first parameters, and the image's peak, in units of which it is posed."""
+    options = Options.create("inr", **choices)
+    positive = bool(images.is_positive(image)) if options.reflectivity == "auto" else options.reflectivity == "positive"
+    blurred = images.Blurred.create(image, psf, positive, options.operator == "exact")
+    return *_pose(blurred, options, options.kappa or bandwidth(image.grid, image.sonar))[:2], blurred.peak
 
 
-@jax.jit
-def _outcome(posed: train.Problem, params: Any) -> tuple[Array, Array]:
-    scene = posed.field(params)
-    return scene, posed.forward(scene)
+def deconvolve(source: Recording | Image, grid: Grid, options: DipOptions, monitor: train.Monitor | None) -> Result:
+    """The scene behind an image."""
+    kappa = getattr(options, "kappa", None)
+    kappa = bandwidth(grid, source.sonar) if kappa is None else kappa
+
+    def solve(blurred: images.Blurred) -> Result:
+        posed, params, sparsity = _pose(blurred, options, kappa)
+        field: Any = posed.field
+        optimizer = field.optimizer(options.steps, options.learning_rate, options.schedule)
+        fit = train.fit(posed, params, optimizer, options.steps, monitor=monitor, name="network")
+        settings = options.used() | {"sparsity": sparsity}
+        if not options.unused().get("kappa", "absent") and not traced(kappa):
+            settings["kappa"] = round(float(np.mean(kappa)), 1)
+        fitted = FittedField(field.replace(scale=blurred.peak), fit.params, grid)
+        return blurred.result(_scene(fitted.field, fit.params), field=fitted, losses=fit.losses, settings=settings)
+
+    return images.solved(source, grid, options, solve, options.operator == "exact")
+
+
+_scene = jax.jit(fields.Field.__call__)
+DECONVOLVERS = {"inr": Method(Options, deconvolve), "dip": Method(DipOptions, deconvolve)}

@@ -2,18 +2,22 @@
 
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from scipy import ndimage
 
 from jsas import geometry, parallel
 from jsas.errors import InputError
 from jsas.grid import Grid
+from jsas.options import Method, Options
+from jsas.pytree import Array, traced
 from jsas.recording import Recording
+from jsas.result import Result
+from jsas.signal import pings
 from jsas.sonar import Sonar
-from jsas.tasks import pings
-from jsas.tasks.result import Result
 
 MOST_FOURIER = 4096  # pings in a pass, since the weights are a dense matrix
 
@@ -41,70 +45,83 @@ def sweeps(sonar: Sonar, grid: Grid) -> list[Sweep]:
     ]
 
 
-def by_sweep(
-    recording: Recording, grid: Grid, predict: Callable[[Sweep, np.ndarray, Recording], np.ndarray]
-) -> np.ndarray:
+def by_sweep(recording: Recording, grid: Grid, predict: Callable[[Sweep, np.ndarray, Recording], Array]) -> Array:
     """Fills each sweep with `predict(sweep, which of its pings are measured, those pings)`."""
-    predicted = np.zeros(recording.echoes.shape, np.result_type(recording.echoes.dtype, np.float32))
+    parts, dtype = [], np.complex64 if np.iscomplexobj(recording.echoes) else np.float32
     for sweep in sweeps(recording.sonar, grid):
-        known = np.asarray(recording.measured)[sweep.rows]
+        known = np.isin(sweep.rows, pings.measured_rows(recording))
         if known.sum() < 2 and not known.all():
             raise InputError(
-                f"pings {sweep.rows[0]} to {sweep.rows[-1]} have under two measured. Use --method=physical."
+                f"pings {sweep.rows[0]} to {sweep.rows[-1]} have under two measured. Use `method=physical`."
             )
-        if not known.all():
-            predicted[sweep.rows] = predict(sweep, known, pings.load(recording, sweep.rows[known]))
-    return pings.filled(recording, predicted)
+        if known.all():
+            parts.append(np.zeros((len(known), recording.sonar.samples), dtype))
+        else:
+            parts.append(parallel.to_host(predict(sweep, known, pings.load(recording, sweep.rows[known]))))
+    return pings.filled(recording, parts[0] if len(parts) == 1 else (jnp if traced(parts) else np).concatenate(parts))
 
 
-def _linear(sweep: Sweep, known: np.ndarray, loaded: Recording) -> np.ndarray:
-    order, echoes = np.argsort(sweep.turns[known]), parallel.to_host(loaded.echoes)
-    places = np.concatenate([sweep.turns[known][order] + turn for turn in ((-1, 0, 1) if sweep.closed else (0,))])
-    low, share = np.divmod(np.interp(sweep.turns, places, np.arange(len(places))), 1)
-    before, after = (order[(low.astype(int) + k) % len(order)] for k in (0, 1))
-    share = share.astype(np.float32)[:, None]
+@jax.jit
+def _between(echoes: Array, before: Array, after: Array, share: Array) -> Array:
     return echoes[before] * (1 - share) + echoes[after] * share
 
 
-def _band_limited(sweep: Sweep, known: np.ndarray, loaded: Recording) -> np.ndarray:
-    if len(known) > MOST_FOURIER:
-        raise InputError(f"`method=fourier` takes up to {MOST_FOURIER} pings in one pass. Use `method=bilinear`.")
-    own, echoes = sweep.turns[known], parallel.to_host(loaded.echoes)[: known.sum()]
-    gaps = np.diff(np.sort(own), append=own.min() + 1 if sweep.closed else own.max())
-    period = 1.0 if sweep.closed else 1.25 * np.ptp(sweep.turns)
-    orders = np.arange(int(len(known) * (1 if sweep.closed else 1.25)) // 2 + 1)
-    waves = np.exp(2j * np.pi * np.outer(sweep.turns, orders) / period)
-
-    def weights(power: np.ndarray, ridge: float) -> np.ndarray:
-        power = power * np.where(orders, 2, 1)
-        covariance = ((waves * (power / (power.sum() or 1))) @ waves[known].conj().T).real
-        return covariance @ np.linalg.inv((1 - ridge) * covariance[known] + ridge * np.eye(len(own)))
-
-    if gaps.max() < 1.25 * np.median(gaps):  # evenly spaced pings fix every harmonic up to half their number
-        highest = len(own) * (1 if sweep.closed else 1.25) / 2
-        return weights(np.sign(highest - orders) + 1, 0.02).astype(np.float32) @ echoes
-    filled, taper = _linear(sweep, known, loaded), 1 if sweep.closed else np.hanning(len(known) + 2)[1:-1, None] ** 0.5
-    for _ in range(2):
-        scaled = taper * filled / (abs(filled).max() or 1)
-        power = (waves.conj() * ((scaled @ scaled.conj().T).real @ waves)).sum(0).real
-        filled = weights(ndimage.uniform_filter1d(power, 5, mode="mirror"), 1e-6).astype(np.float32) @ echoes
-    return filled
-
-
-def bilinear(recording: Recording, grid: Grid) -> Result:
+def _linear(sweep: Sweep, known: np.ndarray, loaded: Recording) -> Array:
     """Linear interpolation in angle, which wraps on a circle. In time, the samples already line up."""
-    return Result(echoes=by_sweep(recording, grid, _linear))
+    order = np.argsort(sweep.turns[known])
+    places = np.concatenate([sweep.turns[known][order] + turn for turn in ((-1, 0, 1) if sweep.closed else (0,))])
+    low, share = np.divmod(np.interp(sweep.turns, places, np.arange(len(places))), 1)
+    neighbours = (order[(low.astype(int) + k) % len(order)] for k in (0, 1))
+    return _between(loaded.echoes, *neighbours, share.astype(np.float32)[:, None])
 
 
-def fourier(recording: Recording, grid: Grid) -> Result:
+def _band_limited(sweep: Sweep, known: np.ndarray, loaded: Recording) -> Array:
     """Band-limited interpolation in angle.
 
     Uneven pings leave the highest harmonics ill-determined, so there each is weighed by its power, as Wiener would.
     That is estimated from a linear filling, and then from the first result.
     """
-    return Result(echoes=by_sweep(recording, grid, _band_limited))
+    if len(known) > MOST_FOURIER:
+        raise InputError(f"`method=fourier` takes up to {MOST_FOURIER} pings in one pass. Use `method=bilinear`.")
+    own, echoes, stretch = sweep.turns[known], loaded.echoes[: known.sum()], 1.0 if sweep.closed else 1.25
+    gaps = np.diff(np.sort(own), append=own.min() + 1 if sweep.closed else own.max())
+    orders = np.arange(int(len(known) * stretch) // 2 + 1)
+    waves = np.exp(2j * np.pi * np.outer(sweep.turns, orders) / (1 if sweep.closed else stretch * np.ptp(sweep.turns)))
+
+    def weights(xp: Any, power: Array, ridge: float) -> Array:
+        power = power * np.where(orders, 2, 1)
+        covariance = ((waves * (power / (power.sum() + 1e-30))) @ waves[known].conj().T).real
+        return xp.linalg.solve((1 - ridge) * covariance[known] + ridge * np.eye(len(own)), covariance.T).T
+
+    with jax.default_matmul_precision("highest"):
+        if gaps.max() < 1.25 * np.median(gaps):  # evenly spaced pings fix every harmonic up to half their number
+            return jnp.float32(weights(np, np.sign(len(own) * stretch / 2 - orders) + 1, 0.02)) @ echoes
+        filled, taper = (
+            _linear(sweep, known, loaded),
+            1 if sweep.closed else np.hanning(len(known) + 2)[1:-1, None] ** 0.5,
+        )
+        for _ in range(2):
+            scaled = taper * filled / (jnp.abs(filled).max() + 1e-30)
+            power = (waves.conj() * ((scaled @ scaled.conj().T).real @ waves)).sum(0).real
+            filled = weights(jnp, jnp.convolve(jnp.pad(power, 2, "reflect"), jnp.ones(5), "valid"), 1e-4) @ echoes
+    return filled
 
 
-def silence(recording: Recording, grid: Grid) -> Result:
+def _fill(predict: Callable, recording: Recording, grid: Grid, *_: Any) -> Result:
+    return Result(echoes=by_sweep(recording, grid, predict))
+
+
+def _silence(recording: Recording, *_: Any) -> Result:
     """Zeros, whose image is that of the kept pings alone, scaled by their share."""
     return Result(echoes=pings.filled(recording, np.zeros(recording.echoes.shape, np.float32)))
+
+
+class Nothing(Options):
+    """These take no options."""
+
+
+FILLERS = {
+    "bilinear": Method(Nothing, partial(_fill, _linear)),
+    "fourier": Method(Nothing, partial(_fill, _band_limited)),
+    "none": Method(Nothing, _silence),
+}

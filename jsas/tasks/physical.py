@@ -1,127 +1,123 @@
 """Deconvolves and fills by fitting a scene through the exact operators, with every setting chosen from the data."""
 
-import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
-import jax
 import numpy as np
 
-from jsas import imaging, parallel, train
+from jsas import fields, losses, operators, parallel, train
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.pytree import Array
+from jsas.inverse import fitting, images
+from jsas.inverse.data import Data, Echoes, Spectrum
+from jsas.inverse.models import Choice
+from jsas.losses import priors
+from jsas.options import Method, Options, option
 from jsas.recording import Image, Recording
-from jsas.tasks import choosing, directional, evidence, images, models, pings, spectra
-from jsas.tasks.choosing import Job, Options
-from jsas.tasks.result import FittedField, Result
-from jsas.tasks.tuning import SPARSE, Search
+from jsas.result import Result
+from jsas.signal import pings
+
+LOSSES = {"l2": None, "l1": lambda prediction, target: losses.l1(prediction, target, softness=1e-2)}
 
 
-def _pooled(values: np.ndarray, parts: tuple[int, ...]) -> np.ndarray:
-    """One value for each pixel: a positive scene's sum, or for a complex one, whose sum would cancel, its energy."""
-    shape = [m for n, k in zip(values.shape[-len(parts) :], parts, strict=True) for m in (n // k, k)]
-    blocks, axes = values.reshape(*values.shape[: -len(parts)], *shape), tuple(range(-1, -2 * len(parts), -2))
-    if not np.iscomplexobj(values):
-        return blocks.sum(axes)
-    return np.sqrt((abs(blocks) ** 2).sum(axes)) * np.exp(1j * np.angle(blocks.sum(axes)))
+class FillOptions(Options):
+    """Choices that are otherwise made from the data. With the first three given, nothing is searched for.
+
+    Attributes:
+      forward: in place of `simulate`, with its signature.
+      unknowns: the first values of that model's own unknowns, which it then takes as a fourth argument.
+    """
+
+    reflectivity: Literal["auto", "positive", "real", "complex", "directional"] = option(
+        "auto", "What kind of scene to fit."
+    )
+    prior: Literal["auto"] | priors.Name | Callable = option("auto", "On the scene.")
+    weight: float | None = option(None, "The prior's weight. Default: chosen from the data.")
+    field: fields.modules.Name | Callable = option("pixels", "What holds the scene.")
+    loss: Literal["l2", "l1"] | Callable = option("l2", "On the whitened data.")
+    response: Literal["auto", "flat", "estimated", "complex"] = option("auto", "The transducers' response.")
+    kappa: float | None = option(None, "The first layer's bandwidth, cycles across the grid.", 1e-12)
+    oversample: int | None = option(None, "Scatterers along each side of a pixel.", 1, 8)
+    margin: int | None = option(None, "Pixels added to each side of the grid while fitting.", 0, 4096)
+    steps: int | None = option(None, "Of the last fit. It turns automatic stopping off.", 1)
+    seed: int = option(0, "For everything random.", 0, 2**31 - 1)
+    forward: Callable | None = option(None)
+    unknowns: Any = option(None)
+
+    def unused(self) -> dict[str, str]:
+        """See `Options`."""
+        return {
+            "kappa": "to `field=mlp` or siren" * (self.field not in fields.modules.BANDED),
+            "unknowns": "with a `forward` of your own" * (self.forward is None),
+            "weight": "with a prior" * (self.prior == "none" and self.weight not in (None, 0)),
+        }
 
 
-def _solve(job: Job, monitor: train.Monitor | None) -> tuple[Result, models.Model | None, Array]:
-    """The result, and the model and values behind it; no model if nothing predicts the held-out data."""
-    options = job.options
-    if options.reflectivity == "directional" and (job.evidence.sonar is None or options.prior not in ("auto", *SPARSE)):
-        raise InputError("directional reflectivity needs the exact operator, not a PSF, and a sparse or outline prior.")
-    search = Search(job.evidence.folds(options.seed), options.weight, monitor)
-    job, best, margin = choosing.choose(job, search)
-    settings = {**best.candidate.settings, "prior": best.prior, "weight": float(f"{best.weight:.3g}")}
-    settings |= {"held_out_db": round(best.error, 2), "trials": len(search.trials)}
-    if options.weight is None and not best.trusted:
-        return Result(settings={**settings, "reflectivity": "none"}), None, None
+class PhysicalOptions(FillOptions, images.OfImage):
+    """And for deconvolving."""
 
-    fit, model = search.finish(best, options.steps), best.candidate.model
-    values = np.asarray(models.values_of(model, fit.params))
-    parts, size = job.parts(settings["reflectivity"]), float(abs(model.amplitude) * model.evidence.unit)
-    scene, harmonics, scale = _pooled(values.clip(0) if model.positive else values, parts) * size, None, size
-    if model.evidence.looks:
-        harmonics = np.asarray(directional.harmonics(scene))
-        scene = np.sqrt(np.mean(abs(_pooled(np.asarray(model.seen(values)), parts)) ** 2, 0)) * size
-        scale = size * directional.AMPLITUDES.reshape(-1, *[1] * len(parts))
-    scale = scale * (np.prod(parts) if model.positive else np.sqrt(np.prod(parts)))
-    field = FittedField(model.field.replace(scale=np.float32(scale)), model.plain(fit.params), model.evidence.grid)
-    settings |= {"oversample": max(parts), "margin": margin, "steps": len(fit.losses)}
-    inside = (..., *[slice(margin, -margin or None)] * 2)
-    return (
-        Result(
-            scene[inside], None, None, None if harmonics is None else harmonics[inside], field, fit.losses, settings
-        ),
-        model,
-        values,
+    operator: Literal["psf", "exact"] | None = option(None, "Blur by one PSF, or by the exact operator.")
+
+
+def _solve(data: Data, options: FillOptions, filling: bool, monitor: train.Monitor | None) -> fitting.Fitted:
+    plain = data.sonar is None or options.forward
+    if options.reflectivity == "directional" and plain:
+        raise InputError("directional reflectivity needs the exact operator, not a PSF or a forward model of your own.")
+    if options.response != "auto" and (not data.responses or (options.forward and options.response == "complex")):
+        raise InputError(f"`response={options.response}` needs echoes, and the exact operator. Leave it out.")
+    if (options.margin and (data.sonar is None or data.mask is not None)) or (
+        data.sonar is None and (options.oversample or 1) > 1
+    ):
+        raise InputError("a margin or oversampling needs the exact operator, and a margin no mask. Leave it out.")
+    # A part of your own may hold arrays of the grid's shape, so by default it sees that grid.
+    own = callable(options.prior) or options.forward is not None
+    names: dict[str, Any] = {name: getattr(options, name) for name in set(Choice._fields) & set(vars(options))}
+    names |= {"loss": LOSSES.get(options.loss, options.loss), "oversample": options.oversample or (1 if own else None)}  # type: ignore[arg-type]
+    return fitting.fit(
+        data, Choice(**names), 0 if own and options.margin is None else options.margin, options.steps, filling, monitor
     )
 
 
-def _from_echoes(
-    recording: Recording, grid: Grid, for_picture: bool, options: Options, monitor: train.Monitor | None
-) -> tuple[Result, Array]:
-    """The result, and the echoes that it predicts for every ping: silence, if it explains nothing."""
-    data, responses = evidence.from_echoes(recording, grid)
-    result, model, values = _solve(Job(data, responses, None, (0.0,), for_picture, options), monitor)
-    if model is None:
-        return result, np.zeros(recording.echoes.shape, np.complex64)
-    sonar, fine = spectra.shaped(recording.sonar, responses[result.settings["response"]]), model.evidence.grid
-    looks = model.evidence.looks and directional.Looks.create(sonar, fine)
-    return result, _echoes(model.replace(evidence=model.evidence.replace(sonar=sonar, looks=looks)), values)
-
-
-@jax.jit
-def _echoes(model: models.Model, values: Array) -> Array:
-    return model.evidence.echoes(model.seen(values) * (model.amplitude * model.evidence.unit))
-
-
 def deconvolve(
-    source: Recording | Image,
-    grid: Grid | None = None,
-    psf: Array | None = None,
-    monitor: train.Monitor | None = None,
-    **choices: Any,
+    source: Recording | Image, grid: Grid, options: PhysicalOptions, monitor: train.Monitor | None
 ) -> Result:
-    """The scene behind a recording, on `grid`, or behind an image, through its sonar or else through `psf`.
-
-    An image may have any gain and offset. If no scene predicts the held-out data, the result is the delay-and-sum
-    image, with `settings["reflectivity"] == "none"`. `choices` are the fields of `Options`.
-    """
-    options = Options(**choices)
-    if isinstance(source, Recording):
-        assert grid is not None
-        result, echoes = _from_echoes(source, grid, True, options, monitor)
-        heard = pings.of_kind(echoes, source.echoes)
-        predicted = imaging.delay_and_sum(heard, grid, source.sonar, np.asarray(source.measured))
-        scene = images.image(source, grid, insist=True).values if result.scene is None else result.scene
-        return dataclasses.replace(result, scene=parallel.to_host(scene), predicted=parallel.to_host(predicted))
-
-    source = source.replace(values=parallel.to_host(source.values))
-    data = evidence.from_image(source, psf)
-    result, model, values = _solve(Job(data, {}, source.mask, evidence.phases(source), True, options), monitor)
-    if model is None:
-        return dataclasses.replace(
-            result, scene=np.where(data.mask, source.values, 0), predicted=np.zeros(data.mask.shape)
+    """If no scene predicts the held-out data, the result is the delay-and-sum image, and says so."""
+    exact = (options.operator or ("exact" if options.psf is None else "psf")) == "exact"
+    if exact and options.psf is not None:
+        raise InputError("`psf=…` does not apply with `operator=exact`. Leave one out.")
+    if isinstance(source, Recording) and exact:
+        fitted = _solve(Echoes.create(source, grid, options.forward), options, False, monitor)
+        if fitted.model is None:
+            return fitted.result.replace(
+                scene=images.of_recording(source, grid).values, predicted=np.zeros(grid.shape, np.complex64)
+            )
+        echoes = pings.of_kind(fitted.through(fitted.data.everywhere), source.echoes)
+        return fitted.result.replace(
+            predicted=operators.sums.delay_and_sum(echoes, grid, source.sonar, source.measured)
         )
-    predicted = np.asarray(model.evidence.blur(model.seen(values) * (model.amplitude * data.unit)))  # type: ignore[attr-defined]
-    terms = np.stack([predicted[data.mask], np.ones(data.mask.sum())], 1)
-    gain, offset = np.linalg.lstsq(terms, source.values[data.mask])[0]
-    return dataclasses.replace(result, predicted=(predicted * np.exp(1j * np.angle(gain)) + offset) * data.mask)
+    if options.forward:
+        raise InputError("`forward=…` takes the place of `simulate`, so needs a recording and the exact operator.")
+    image = images.of_recording(source, grid) if isinstance(source, Recording) else source
+    blurred = images.Blurred.create(image, options.psf, False, exact) if not (exact and image.sonar) else None
+    fitted = _solve(
+        spectrum := Spectrum.create(parallel.to_host(image), blurred and blurred.psf), options, False, monitor
+    )
+    settings = fitted.result.settings | {"operator": "exact" if exact else "psf"}
+    if fitted.model is None:
+        scene = np.where(spectrum.whiten.mask, image.values, 0)
+        return fitted.result.replace(scene=scene, predicted=0 * scene, settings=settings)
+    predicted = spectrum.matched(fitted.through(lambda grid, aspect, _: spectrum.blur(grid, aspect)))
+    return fitted.result.replace(predicted=predicted, settings=settings)
 
 
-def fill(recording: Recording, grid: Grid, monitor: train.Monitor | None = None, **choices: Any) -> Result:
-    """The missing pings, simulated from a scene on `grid` that is fitted to the measured ones, and that scene.
+def fill(recording: Recording, grid: Grid, options: FillOptions, monitor: train.Monitor | None) -> Result:
+    """The missing pings are simulated from the scene and its surroundings, or if nothing predicts, left silent."""
+    fitted = _solve(Echoes.create(recording, grid, options.forward), options, True, monitor)
+    echoes = fitted.through(fitted.data.everywhere) if fitted.model else np.zeros(recording.echoes.shape, np.complex64)
+    return fitted.result.replace(
+        echoes=pings.filled(recording, echoes if fitted.outside is None else echoes + fitted.outside)
+    )
 
-    If no scene predicts held-out pings, the missing ones are left silent. `choices` are the fields of `Options`.
-    """
-    result, echoes = _from_echoes(recording, grid, False, Options(**choices), monitor)
-    return dataclasses.replace(result, echoes=pings.filled(recording, echoes))
 
-
-def held_out_error(recording: Recording, grid: Grid, monitor: train.Monitor | None = None, label: str = "") -> float:
-    """How well a scene that looks the same from all round predicts held-out pings, dB. A wrong sonar does worse."""
-    data, responses = evidence.from_echoes(recording, grid)
-    job, search = Job(data, responses, None, (0.0,), False, Options()), Search(data.folds(0), None, monitor, label)
-    return min(choosing.explore(job, search, reflectivity).error for reflectivity in ("positive", "complex"))
+DECONVOLVERS = {"physical": Method(PhysicalOptions, deconvolve)}
+FILLERS = {"physical": Method(FillOptions, fill)}

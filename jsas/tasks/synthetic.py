@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsas import geometry, imaging, parallel, scenes, waveform
+from jsas import geometry, parallel, scenes, waveform
 from jsas.grid import Grid
+from jsas.operators import sums
 from jsas.pytree import Array
 from jsas.recording import Recording
+from jsas.signal import pings as loading
 from jsas.sonar import Sonar, circular_track
-from jsas.tasks import images
 
 
 def turntable(
@@ -27,11 +28,17 @@ def samples_needed(sonar: Sonar, grid: Grid) -> int:
     return int(np.ceil(geometry.reach(sonar, grid)[1].max())) + len(sonar.pulse) + 1
 
 
-def record(scene: Array, grid: imaging.Where, sonar: Sonar, snr: float | None = None, seed: int = 0) -> Recording:
+def record(scene: Array, grid: sums.Where, sonar: Sonar, snr: float | None = None, seed: int = 0) -> Recording:
     """The scene's echoes: real unless the sonar is basebanded, with white noise `snr` dB below their mean power."""
     echoes = np.empty((sonar.pings, sonar.samples), np.complex64 if sonar.basebanded else np.float32)
-    for rows in images.blocks(np.arange(sonar.pings), sonar.samples):
-        block = parallel.to_host(imaging.simulate(scene, grid, sonar.select(rows)))
+    for rows in loading.blocks(np.arange(sonar.pings), sonar.samples):
+        block = parallel.to_host(
+            sums.simulate(
+                scene if np.ndim(scene) < len(np.shape(getattr(grid, "positions", grid))) else scene[rows],
+                grid,
+                sonar.select(rows),
+            )
+        )
         echoes[rows] = block if sonar.basebanded else block.real
     if snr is not None:
         noise = np.asarray(jax.random.normal(jax.random.key(seed), echoes.shape, echoes.dtype))

@@ -1,5 +1,6 @@
 import csv
 import os
+import sys
 from pathlib import Path
 
 import h5py
@@ -166,7 +167,7 @@ def test_a_checkpoint_from_other_flags_or_data_is_refused(scan):
         ("image scan.h5 --heading=45 --out=a.h5", "no beam"),
         ("image scan.h5 --cut_y=5 --out=a.h5", "off the grid"),
         ("image scan.h5 --pixels=1,24 --out=a.h5", "FIRST equals LAST"),
-        ("deconvolve scan.h5 --kappa=3 --out=a.h5", "only to --field=mlp"),
+        ("deconvolve scan.h5 --kappa=3 --out=a.h5", "only to `field=mlp"),
         ("focus scan.h5 --solve=delay --bounds=track:1 --out=a.h5", "those solved for"),
         ("simulate points --z=0,1 --out=a.h5", "flat scene"),
         ("image scan.h5 --out=scan.h5/a.h5", "not a writable folder"),
@@ -215,9 +216,14 @@ def test_54000_pings_are_imaged_from_disk_in_bounded_memory(here):
             return ring[np.arange(54000)[rows] % 360]
 
     io.write_recording("long.h5", jsas.Recording.create(Repeated(), sonar))
-    code = "import psutil; from jsas.cli import main; main.main(); print(psutil.Process().memory_info().rss)"
-    output = rigs.finish(rigs.python("-c", code, "image", "long.h5", "--out=a.h5", *rigs.FLAGS))
-    assert int(output.split()[-1]) < 1.5e9 and "\r" not in output and "%|" not in output
+    io.write_recording("short.h5", jsas.Recording.create(Repeated()[:4320], sonar.select(slice(4320))))
+    code = "import resource as r; from jsas.cli import main; main.main(); print(r.getrusage(r.RUSAGE_SELF).ru_maxrss)"
+    short, output = (
+        rigs.finish(rigs.python("-c", code, "image", name, "--out=a.h5", *rigs.FLAGS))
+        for name in ("short.h5", "long.h5")
+    )
+    growth = (int(output.split()[-1]) - int(short.split()[-1])) * (1 if sys.platform == "darwin" else 1024)
+    assert growth < Path("long.h5").stat().st_size / 2 and "\r" not in output and "%|" not in output
     assert (
         oracle.error_db(io.read_image("a.h5").values, jsas.delay_and_sum(ring, rigs.GRID, sonar.select(slice(360))))
         < -80

@@ -22,6 +22,7 @@ def script(name, *arguments, code=0):
         ("insas", None, {"simulated_by_step": 5, "simulated_overall": 5, "real_overall": 5}),
         ("conditions", "conditions_reduced", {"psnr": 2, "warm_start": 2}),
         ("field_comparison", "field_comparison_reduced", {"fields": 1}),
+        ("regret", None, {"cases": 1, "regret": 3}),
         ("focusing", None, {"focusing": 2}),
         ("benchmark", None, {"peers": 1, "operators": 6, "readers": 1, "methods": 2, "commands": 1}),
     ],
@@ -37,7 +38,7 @@ def test_quick_mode_writes_its_tables_and_figures(here, name, flagfile, tables):
 
 def test_strip_map_targets_reach_their_theoretical_resolution(here):
     script("stripmap", "--quick", "--out=out")
-    (row,) = ({name: float(value) for name, value in row.items()} for row in rows("out/stripmap.csv"))
+    (row,) = ({name: float(value) for name, value in row.items() if name != "seal"} for row in rows("out/stripmap.csv"))
     assert (row["along (mm)"], row["across (mm)"]) == pytest.approx(
         (row["theory along"], row["theory across"]), rel=0.05
     )

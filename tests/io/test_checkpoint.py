@@ -74,10 +74,12 @@ def test_a_damaged_step_gives_way_to_the_one_before(tmp_path, which):
 def test_a_folder_is_marked_locked_local_and_never_tidied(here):
     (mine := here / "a/0/mine.txt").parent.mkdir(parents=True)
     mine.write_text("mine")
+    (notes := here / "a/3/notes").parent.mkdir()
+    notes.write_text("mine")
     for folder, words in {"a": "not empty", "a/0/mine.txt": "not a writable folder", "gs://b/c": "URL"}.items():
         with pytest.raises(jsas.InputError, match=words):
             short(folder)
-    assert [short("a", overwrite=True)[1], short("a")[1], mine.read_text()] == [0, 80, "mine"]
+    assert [short("a", overwrite=True)[1], short("a")[1], mine.read_text() + notes.read_text()] == [0, 80, "minemine"]
     with Checkpoint("a", {}), pytest.raises(jsas.InputError, match="in use"):
         short("a")
     assert [path.name for path in here.iterdir()] == ["a"]

@@ -84,7 +84,8 @@ def test_sealed_files_are_still_their_formats(scan):
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGINT", "SIGKILL"])
 def test_a_signal_leaves_no_draft(here, name):
-    code = "import signal\nfrom jsas.io.writing import replacing\nwith replacing('a.bin', 'test'): "
+    code = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job ignores it
+    code += "from jsas.io.writing import replacing\nwith replacing('a.bin', 'test'): "
     rigs.finish(rigs.python("-c", f"{code}signal.raise_signal(signal.{name})"), -getattr(signal, name))
     assert name == "SIGKILL" or not list(here.iterdir())
     with writing.replacing("a.bin", "test"):  # nothing can catch SIGKILL, so the next run clears up

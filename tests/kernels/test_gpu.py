@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import jsas
-from jsas import imaging
 from jsas.errors import KernelWarning
 from jsas.kernels import choice, model, xla
+from jsas.operators import sums
 from tests import oracle, rigs
 
 gpu = pytest.importorskip("jsas.kernels.gpu", exc_type=ImportError)
@@ -23,8 +23,8 @@ gpu = pytest.importorskip("jsas.kernels.gpu", exc_type=ImportError)
 @pytest.mark.parametrize(("kind", "pixels"), [("monostatic", (19, 17)), ("basebanded", (7, 5)), ("weighted", (7, 5))])
 def test_the_kernels_match_xla(kind, pixels):
     grid, sonar = rigs.rig(kind)
-    (points, shape), pings = imaging._points(grid.resampled(pixels), sonar), imaging._pings(sonar)
-    plan, interpret = imaging._plan(sonar, shape, True), jax.default_backend() != "gpu"
+    points, pings, shape = sums._tables(grid.resampled(pixels), sonar)
+    plan, interpret = sums._plan(sonar, shape, True), jax.default_backend() != "gpu"
     traces, values = rigs.noise((11, plan.length)), rigs.noise(points.shape[1:])
     gathered = gpu.gather(traces, pings, points, plan.variant, plan.width, interpret)
     assert oracle.error_db(gathered, xla.gather(traces, pings, points, plan.variant)) < -55

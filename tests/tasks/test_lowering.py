@@ -8,7 +8,9 @@ import pytest
 
 import jsas
 from jsas import losses, optimizers, train
-from jsas.tasks import baselines, evidence, focusing, inr, insas, interpolation, models, pings
+from jsas.inverse.corrections import Corrections
+from jsas.signal import pings
+from jsas.tasks import autofocus, inr, insas, interpolation
 from tests import rigs
 from tests.rigs import GRID
 
@@ -46,36 +48,30 @@ def test_the_papers_networks_take_their_phase_in_full_precision():
         slice(0, 64),
         variance_weight=1,
     )
-    for text in (lowered(fit, train._as_pytree(problem), params), lowered(fit, posed.objective, posed.params)):
+    for text in (lowered(fit, problem, params), lowered(fit, posed.objective, posed.params)):
         phases = [line for line in products(text) if re.search(r": \(tensor<[\dx]*x[23]xf32>, tensor<[23]x", line)]
         assert phases and all("HIGHEST" in line for line in phases)
 
 
 @pytest.mark.parametrize(
-    ("source", "reflectivity"), [("echoes", "positive"), ("echoes", "directional"), ("image", "positive")]
+    "choices",
+    [
+        {"reflectivity": "positive", "prior": "tv", "weight": 0.01},
+        {"reflectivity": "directional", "prior": "outline", "weight": 0.1},
+        {"method": "bremen", "reflectivity": "positive"},
+    ],
 )
-def test_physical_fits_lower(source, reflectivity):
+def test_whole_tasks_lower(choices):
     recording = rigs.recorded()
-    data = (
-        evidence.from_echoes(recording, GRID)[0]
-        if source == "echoes"
-        else evidence.from_image(jsas.tasks.image(recording, GRID))
-    )
-    candidate = models.candidate(data, None, reflectivity, "pixels", None, 0.0, 0)
 
-    def physical(model, params):
-        return fit(
-            lambda p, step: models.Objective(model.evidence.valid)(p, step, model, losses.PRIORS["sparse"], 0.01),
-            params,
-        )
+    def scene(echoes):
+        return jsas.tasks.deconvolve(recording.replace(echoes=echoes), GRID, steps=3, **choices).scene
 
-    assert all("HIGHEST" in line for line in products(lowered(physical, candidate.model, candidate.params)))
+    assert all("HIGHEST" in line for line in products(lowered(scene, recording.echoes)))
 
 
-def test_focusing_and_successive_approximation_lower():
+def test_focusing_lowers():
     recording = rigs.recorded()
-    objective = focusing.Objective(
-        recording.echoes, GRID, recording.sonar, focusing._corrections(recording.sonar, GRID, ["track"], {})
-    )
-    assert all("HIGHEST" in line for line in products(lowered(fit, objective, {"track": np.zeros(12, np.float32)})))
-    assert not products(lowered(jax.grad(baselines._residual_potential, 3), *np.ones((4, 8, 8))))
+    corrections = Corrections.create(recording.sonar, GRID, ["track"], {})
+    problem = autofocus.problem(autofocus.Imaging(recording.echoes, GRID, recording.sonar, corrections))
+    assert all("HIGHEST" in line for line in products(lowered(fit, problem, {"track": np.zeros(12, np.float32)})))

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 import jsas
 from jsas import metrics, tasks
-from jsas.tasks import insas, interpolation, missing, pings
+from jsas.signal import pings
+from jsas.tasks import insas, interpolation, missing
 from tests import oracle, rigs
 from tests.rigs import GRID
 
@@ -16,12 +17,18 @@ THIN = np.hypot(*np.gradient(rigs.blocks()))
 @pytest.mark.parametrize(
     ("method", "choices"),
     [("inr", {"steps": 200}), ("inr", {"steps": 200, "operator": "exact", "field": "grid"}), ("dip", {"steps": 300})]
-    + [(method, {}) for method in ("wiener", "descent", "tv", "gradient", "bremen", "clip")],
+    + [("inr", {"steps": 200, "field": field}) for field in ("siren", "hash")]
+    + [(method, {}) for method in ("wiener", "descent", "tv", "gradient", "bremen")],
 )
-def test_each_deconvolver_beats_delay_and_sum(method, choices):
+def test_each_deconvolver_undoes_blur_that_clipping_cannot(method, choices):
     image = tasks.image(rigs.recorded(30, THIN), GRID)
     result = tasks.deconvolve(image, method=method, **choices)
+    clipped = tasks.deconvolve(image, method="clip")
+    np.testing.assert_allclose(clipped.scene, image.values.real.clip(0), atol=1e-6)
     assert metrics.psnr(result.scene, THIN) > metrics.psnr(image.values, THIN) + 1
+    psf = jsas.psf(GRID, image.sonar)
+    fits, clips = (metrics.coherence(jsas.convolve(own.scene, psf), image.values) for own in (result, clipped))
+    assert 1 - fits < (1 - clips) / 2
     assert result.settings["reflectivity"] == "positive" and result.scene.min() >= 0
 
 
@@ -33,7 +40,7 @@ def test_the_complex_inr_survives_the_phase_mismatch_that_defeats_the_positive_o
 
 
 def test_a_choice_that_a_method_would_ignore_is_refused():
-    with pytest.raises(jsas.InputError, match="--kappa does not apply to --method=wiener"):
+    with pytest.raises(jsas.InputError, match=r"kappa.* does not apply to .*wiener"):
         tasks.deconvolve(rigs.recorded(), GRID, "wiener", kappa=3)
 
 
@@ -93,7 +100,7 @@ def test_patterns_of_loss():
 def test_imaging_in_blocks_and_in_looks(monkeypatch):
     recording, kept = rigs.recorded(), missing.every(60, 7)
     truth = jsas.delay_and_sum(recording.echoes, GRID, recording.sonar, kept)
-    monkeypatch.setattr(tasks.images, "BLOCK", 4 * 256)
+    monkeypatch.setattr(pings, "BLOCK", 4 * 256)
     assert oracle.error_db(tasks.image(recording.keeping(kept), GRID).values, truth) < -90
     angles, looks = tasks.looks(recording, GRID, 4)
     assert angles == pytest.approx([45, 135, 225, 315], abs=0.01) and [look.sonar.pings for look in looks] == [15] * 4

@@ -4,7 +4,8 @@ from scipy import ndimage
 
 import jsas
 from jsas import metrics, tasks
-from jsas.tasks import directional, missing, spectra, synthetic
+from jsas.signal import spectra
+from jsas.tasks import missing, synthetic
 from tests import oracle, rigs
 from tests.rigs import GRID
 
@@ -78,19 +79,20 @@ def test_an_image_with_a_mask_and_an_unknown_gain_and_offset(factor):
     assert oracle.error_db(result.predicted, image.values * mask) < -20
 
 
-def test_glints_are_found_to_be_directional():
+def test_a_directional_scene_holds_each_glints_harmonics():
     sonar, angle = rigs.circle(), np.arange(60) * np.pi / 30
     glints = {(8, 9): np.exp(2j * angle), (20, 24): (1 + np.cos(angle - 1)) ** 2 / 2, (25, 7): np.cos(3 * angle)}
     scenes = {place: np.eye(1, 1024, 32 * place[0] + place[1]).reshape(32, 32) for place in glints}
     echoes = sum(
         np.asarray(jsas.simulate(scenes[place], GRID, sonar)) * glint[:, None] for place, glint in glints.items()
     )
-    result = tasks.deconvolve(jsas.Recording.create(echoes.real + 0.02 * rigs.noise((60, 256)).real, sonar), GRID)
-    assert result.settings["reflectivity"] == "directional"
-    assert abs(result.harmonics[:, 8, 9]).argmax() == directional.ORDER + 2
+    result = tasks.deconvolve(
+        jsas.Recording.create(echoes.real + 0.02 * rigs.noise((60, 256)).real, sonar), GRID, reflectivity="directional"
+    )
+    assert abs(result.harmonics[:, 8, 9]).argmax() == 8 + 2
     for y, x in glints:  # a fast-turning glint is spread over its neighbours, but peaks in its place
         assert result.scene[y - 3 : y + 4, x - 3 : x + 4].argmax() == 24 and result.scene[y, x] > 0.2
-    np.testing.assert_allclose(np.linalg.norm(result.harmonics, axis=0), result.scene, atol=1e-3)
+    np.testing.assert_allclose(np.linalg.norm(result.harmonics, axis=0), result.scene, atol=5e-3)  # orders past 8
     np.testing.assert_allclose(result.field.render().values, result.scene, atol=1e-3)
 
 
@@ -99,7 +101,9 @@ def test_the_whitener_lowers_rumble_and_the_response_follows_the_transducer():
     white = np.fft.rfft(rigs.noise((60, 1000)).real)
     taps = spectra.whitener(np.fft.irfft(white * np.where(frequency < 3e3, 30, 1)), sonar, np.ones(60))
     assert abs(np.fft.rfft(taps, 1000))[[10, 200]] == pytest.approx([1 / 30, 1], rel=0.3)
-    taps = spectra.response(np.fft.irfft(white * np.fft.rfft(sonar.pulse, 1000) * frequency), sonar, np.ones(60))
+    taps = spectra.response(
+        np.fft.irfft(white * np.fft.rfft(sonar.pulse, 1000) * frequency), sonar, np.ones(60), spectra.flat(sonar)
+    )
     low, high = abs(np.fft.rfft(taps, 1000))[[140, 260]]
     assert high / low == pytest.approx(26 / 14, rel=0.1)
 
@@ -116,9 +120,17 @@ def test_a_basebanded_volume_from_several_heights():
     assert oracle.error_db(result.scene, scene) < -10
 
 
+def longest_piece(values):
+    """The share of the bright pixels that are joined to each other, and the share of the picture that they cover."""
+    lit = values > 0.2 * np.quantile(values, 0.999)
+    return np.bincount(ndimage.label(lit, np.ones((3, 3)))[0].ravel())[1:].max() / lit.sum(), lit.mean()
+
+
 def test_the_real_cut_out_is_one_thin_unbroken_outline(data):
     scene, grid = data / "airsas/cutout_20k", jsas.Grid.from_extent((-0.06, 0.06), (-0.13, 0.11), (81, 161))
-    result = tasks.deconvolve(jsas.io.read_recording(scene, background=f"{scene}_background"), grid)
-    lit = result.scene > 0.1 * result.scene.max()
-    sizes = np.bincount(ndimage.label(lit, np.ones((3, 3)))[0].ravel())[1:]
-    assert result.settings["reflectivity"] == "directional" and sizes.max() > 0.8 * lit.sum() and lit.mean() < 0.25
+    recording = jsas.io.read_recording(scene, background=f"{scene}_background", channel=[1])
+    result = tasks.deconvolve(recording, grid)
+    dots = tasks.deconvolve(recording, grid, reflectivity="complex", prior="sparse", weight=1.0, steps=50)
+    (joined, area), blurred = longest_piece(result.scene), longest_piece(abs(tasks.image(recording, grid).values))[1]
+    assert result.settings["reflectivity"] == "directional" and result.cautions == ()
+    assert joined > 0.85 and area < 0.8 * blurred and longest_piece(abs(dots.scene))[0] < 0.5

@@ -1,0 +1,28 @@
+"""Fields: Flax modules from coordinates in [0, 1] to reflectivity, and the means to lay them over a grid."""
+
+from jsas.fields.field import Field, unit_coordinates
+from jsas.fields.modules import (
+    MODULES,
+    DeepImagePrior,
+    FourierMLP,
+    GridMLP,
+    HashGrid,
+    Pixels,
+    Siren,
+    interpolate,
+    named,
+)
+
+__all__ = [
+    "MODULES",
+    "DeepImagePrior",
+    "Field",
+    "FourierMLP",
+    "GridMLP",
+    "HashGrid",
+    "Pixels",
+    "Siren",
+    "interpolate",
+    "named",
+    "unit_coordinates",
+]

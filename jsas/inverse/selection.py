@@ -1,0 +1,227 @@
+"""Which models the physical method tries. The search's one rule chooses among them."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jsas import planning, search, train
+from jsas.inverse import calibration, images, models, outside
+from jsas.inverse.data import Data, Echoes, Spectrum
+from jsas.inverse.models import Choice, Model
+
+POINTS, SOLID, SPECKLE, GLINTS = (
+    ("complex", "sparse"),
+    ("positive", "tv"),
+    ("complex", "speckle"),
+    ("directional", "outline"),
+)
+MODELS: dict[tuple[str, Any], tuple[tuple[str, str], ...]] = {
+    ("positive", "sparse"): (POINTS,),
+    POINTS: (),
+    SOLID: (),
+    ("positive", "edges"): (SOLID,),
+    ("positive", "smooth"): (SOLID,),
+    ("real", "tv"): (SOLID, SPECKLE),
+    SPECKLE: (),
+    ("complex", "tv"): (SPECKLE,),
+    ("directional", "sparse"): (GLINTS,),
+    GLINTS: (),
+}
+"""Reflectivities and priors, the simplest first. Four race first; each of the others only if one beside it leads."""
+
+
+class Selected(NamedTuple):
+    """The outcome of `select`. `data` has lost any echoes from outside the grid, which `echoes` predicts."""
+
+    data: Data
+    best: search.Outcome[Model]
+    trials: search.Search
+    echoes: Any
+    cautions: tuple[str, ...]
+
+
+def usual_response(data: Data, reflectivity: str) -> str:
+    """A real scene's own spectrum is not flat, so the echoes' spectrum says little of the transducers."""
+    return "estimated" if data.responses and reflectivity == "directional" else "flat"
+
+
+def fineness(reflectivity: str, filling: bool) -> float:
+    """Scatterers to a resolution cell. A real scene's prior can make use of more than the echoes need."""
+    return 1.5 if reflectivity not in ("positive", "real") else 1.0 if filling else 2.0
+
+
+def _variants(data: Data, choice: Choice) -> list[Choice]:
+    """One for each bandwidth, phase and fineness that is in doubt."""
+    usual = np.array(data.grid.shape) / 6  # the highest frequency that the pixels hold is three of these
+    kappas = [usual / 2, usual] if choice.kappa is None and choice.field in ("mlp", "siren") else [choice.kappa]
+    phases = [choice.phase]
+    if isinstance(data, Spectrum) and choice.real:
+        coherence, phase, skew = map(float, images.phase_of(data.image))
+        # From one side, phase cannot be told from position. Dark pits, or a gain of the other sign, skew downwards.
+        phases = (
+            [0.0]
+            if coherence < 0.3
+            else [phase]
+            if skew > 0 or choice.reflectivity == "real"
+            else [phase, phase + np.pi]
+        )
+    finers = [choice.finer]
+    if choice.finer > 1.5 and choice.prior != "sparse" and data.sonar and not choice.oversample:
+        # A simulated scene has one scatterer to a pixel, which no positive scene on a finer grid can mimic.
+        finers += [1.0] * (len({models.refinement(data.sonar, data.grid, own) for own in (choice.finer, 1.0)}) - 1)
+    return [choice._replace(kappa=k, phase=p, finer=f) for k in kappas for p in phases for f in finers]
+
+
+class _Race:
+    """The outcomes so far, in order of preference: the simplest first, or for filling the most general."""
+
+    def __init__(self, data: Data, trials: search.Search, filling: bool) -> None:
+        self.data, self.trials, self.filling = data, trials, filling
+        self.outcomes: list[search.Outcome[Model]] = []
+
+    def rank(self, outcome: search.Outcome[Model]) -> tuple:
+        choice = outcome.candidate.choice
+        place = next((k for k, own in enumerate(MODELS) if own == (choice.reflectivity, choice.prior)), None)
+        place = next(k for k, own in enumerate(MODELS) if own[0] == choice.reflectivity) if place is None else place
+        return (
+            -place if self.filling else place,
+            choice.response != usual_response(self.data, choice.reflectivity),
+            choice.margin,
+        )
+
+    def run(self, choices: Iterable[Choice], near: search.Outcome[Model] | None = None) -> list[search.Outcome[Model]]:
+        """A model like `near` starts from its weight and its scene, and keeps that weight if its prior is the same."""
+        posed, starts = [], []
+        for choice in choices:
+            model = models.pose(self.data, choice, len(self.trials.folds.held))
+            alike = (
+                near is not None and near.candidate.ratio == model.ratio and near.candidate.choice.real == choice.real
+            )
+            if near and alike:
+                ratio = 1.0 if near.candidate.choice[:2] == choice[:2] else model.ratio
+                model = dataclasses.replace(model, problem=model.problem.replace(weight=near.weight), ratio=ratio)
+            same = (
+                near
+                and alike
+                and near.candidate.grid.shape == model.grid.shape
+                and near.candidate.choice[0] == choice[0]
+            )
+            posed.append(model)
+            starts.append(near.params if near and same else None)
+        return self.trials.race(posed, starts, near)
+
+    def add(self, choices: Iterable[Choice], near: search.Outcome[Model] | None = None) -> search.Outcome[Model]:
+        """The choice, after racing some more."""
+        self.outcomes = sorted([*self.outcomes, *self.run(choices, near)], key=self.rank)
+        best = search.choose(self.outcomes)
+        return self.outcomes[0] if self.filling and best.lead() <= search.CLEAR else best  # then all are tied
+
+
+def _allowed(data: Data, given: Choice) -> dict[tuple[str, Any], tuple]:
+    """The part of MODELS that the options leave."""
+    plain = data.sonar is None or getattr(data, "forward", None) or not isinstance(given.field, str)
+    plain = plain or math.prod(data.grid.shape) > planning.MOST_DIRECTIONAL
+    kinds = (
+        [given.reflectivity]
+        if given.reflectivity != "auto"
+        else ["positive", "real", "complex", "directional"][: 3 if plain else 4]
+    )
+    if given.prior != "auto":
+        return {(kind, given.prior): () for kind in kinds}
+    return {model: families for model, families in MODELS.items() if model[0] in kinds}
+
+
+def _recalibrated(race: _Race, data: Echoes, best: search.Outcome[Model], error: calibration.Error) -> tuple[str, ...]:
+    """A caution, if a small error of range or phase lets a simple scene do clearly better than the one chosen."""
+    choice = best.candidate.choice
+    error = error if choice.response != "complex" else calibration.error_of(data, "complex")
+    if not (error.delay or error.phase):
+        return ()
+    corrected = choice._replace(
+        delay=error.delay, phase=error.phase, response="complex" if choice.response == "complex" else "flat"
+    )
+    simple = [POINTS] * bool(error.delay) + [SOLID]
+    found = race.trials.race(
+        [
+            dataclasses.replace(model, name=f"{kind}, {prior}, recalibrated")
+            for kind, prior in simple
+            for model in [
+                models.pose(
+                    data,
+                    corrected._replace(reflectivity=kind, prior=prior, finer=fineness(kind, False)),
+                    len(race.trials.folds.held),
+                )
+            ]
+        ],
+        rival=best,
+    )
+    better = min(found, key=lambda outcome: outcome.error)
+    clear = better.lead(best) > search.CLEAR and race.rank(better)[0] <= race.rank(best)[0] + (choice.prior == "sparse")
+    return (calibration.advice(data, error, best.error - better.error),) if clear else ()
+
+
+def with_response(data: Echoes, error: calibration.Error) -> tuple[Echoes, bool]:
+    """The data with the `complex` response of their brightest points, and whether it is worth a trial."""
+    taps, share = calibration.response_of(data, calibration.of_peaks(data, error.sharpest))
+    return dataclasses.replace(data, responses=data.responses | {"complex": taps}), bool(share > 0.5)
+
+
+def select(data: Data, given: Choice, margin: int | None, filling: bool, monitor: train.Monitor | None) -> Selected:
+    """The best model. It chooses whatever is `auto` in `given`, and a `margin` of None."""
+    trials, beyond = search.Search(data.folds(given.seed, filling), monitor), outside.Outside()
+    error, resonant = None, False
+    if isinstance(data, Echoes) and not data.forward:
+        if margin is None and min(data.grid.shape[-2:]) > 1:
+            beyond = outside.find(data, trials, given.seed)
+        if given.response in ("auto", "complex"):
+            data, resonant = with_response(data, error := calibration.error_of(data))
+    given = given._replace(margin=margin or beyond.margin)
+
+    def choices(names: Sequence[tuple[str, Any]], response: str = given.response, finer: float = 0) -> list[Choice]:
+        return [
+            variant
+            for kind, prior in names
+            for own in [usual_response(data, kind) if response == "auto" else response]
+            for usual in [given._replace(reflectivity=kind, prior=prior, finer=finer or fineness(kind, filling))]
+            for variant in _variants(data, usual._replace(response=own))
+            if not finer or variant.finer == finer
+        ]
+
+    race, allowed = _Race(data, trials, filling), _allowed(data, given)
+    first = [model for model in allowed if not set(allowed[model]) <= set(allowed) or not allowed[model]]
+    simple = [model for model in allowed if model in (POINTS, SOLID)] or first
+    best = race.add(choices(first) + choices(simple, "complex") * (resonant and given.response == "auto"))
+    own = best.candidate.choice
+    rest = [model for model, after in allowed.items() if model not in first and own[:2] in after]
+    # Glinting points are worth trying only if points suit the scene as well as speckle does; elsewhere they draw dots.
+    plain = [outcome for outcome in race.outcomes if outcome.candidate.choice[:2] in (POINTS, SPECKLE)]
+    dotty = (
+        plain
+        and search.choose(sorted(plain, key=lambda own: own.candidate.choice.prior != "sparse")).candidate.choice.prior
+        != "sparse"
+    )
+    rest = [model for model in rest if best.lead() > search.CLEAR and not (dotty and model[0] == "directional")]
+    best = race.add(choices(rest, "complex" if own.response == "complex" else given.response, own.finer), best)
+
+    own = best.candidate.choice
+    others = [
+        own._replace(response=name)
+        for name in ("flat", "estimated")
+        if name in data.responses and given.response == "auto" and own.response not in (name, "complex")
+    ]
+    best = race.add(others + [own._replace(margin=0)] * (beyond.margin > 0 and beyond.whole is None), best)
+    automatic = isinstance(data, Echoes) and error and given[:2] == ("auto", "auto") and not filling
+    cautions = _recalibrated(race, data, best, error) if automatic else ()  # type: ignore[arg-type]
+    if beyond.whole is not None:
+        data = dataclasses.replace(data, target=data.target - beyond.whole)
+    return Selected(data, best, trials, beyond.echoes, cautions)
+
+
+def start_of(best: search.Outcome[Model]) -> Any:
+    """For a fit to all the data: the folds' mean, or one fold's network, since two networks' mean is not their mean."""
+    pixels = best.candidate.problem.field.is_pixels  # type: ignore[attr-defined]
+    return jax.tree.map(lambda x: x.mean(0) if pixels else x[0], best.params)

@@ -98,20 +98,12 @@ class _Race:
         posed, starts = [], []
         for choice in choices:
             model = models.pose(self.data, choice, len(self.trials.folds.held))
-            alike = (
-                near is not None and near.candidate.ratio == model.ratio and near.candidate.choice.real == choice.real
-            )
+            alike = near and near.candidate.ratio == model.ratio and near.candidate.choice[0] == choice[0]
             if near and alike:
-                ratio = 1.0 if near.candidate.choice[:2] == choice[:2] else model.ratio
+                ratio = 1.0 if near.candidate.choice.prior == choice.prior else model.ratio
                 model = dataclasses.replace(model, problem=model.problem.replace(weight=near.weight), ratio=ratio)
-            same = (
-                near
-                and alike
-                and near.candidate.grid.shape == model.grid.shape
-                and near.candidate.choice[0] == choice[0]
-            )
             posed.append(model)
-            starts.append(near.params if near and same else None)
+            starts.append(near.params if near and alike and near.candidate.grid.shape == model.grid.shape else None)
         return self.trials.race(posed, starts, near)
 
     def add(self, choices: Iterable[Choice], near: search.Outcome[Model] | None = None) -> search.Outcome[Model]:

@@ -22,6 +22,7 @@ def script(name, *arguments, code=0):
         ("insas", None, {"simulated_by_step": 5, "simulated_overall": 5, "real_overall": 5}),
         ("conditions", "conditions_reduced", {"psnr": 2, "warm_start": 2}),
         ("field_comparison", "field_comparison_reduced", {"fields": 1}),
+        ("insas_compact", None, {"compact": 3}),
         ("regret", None, {"cases": 1, "regret": 3}),
         ("focusing", None, {"focusing": 2}),
         ("benchmark", None, {"peers": 1, "operators": 6, "readers": 1, "methods": 2, "commands": 1}),
@@ -33,7 +34,7 @@ def test_quick_mode_writes_its_tables_and_figures(here, name, flagfile, tables):
     script(name, "--quick", f"--recording={folder}", "--out=out", *flags)
     assert {table: len(rows(f"out/{table}.csv")) for table in tables} == tables
     assert all(Path(f"out/{table}.md").exists() for table in tables) and "--quick" in Path("out/run.flags").read_text()
-    assert name == "benchmark" or list(Path("out").glob("*.png"))
+    assert name in ("benchmark", "insas_compact") or list(Path("out").glob("*.png"))
 
 
 def test_strip_map_targets_reach_their_theoretical_resolution(here):

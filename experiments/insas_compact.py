@@ -10,7 +10,8 @@ import jsas
 from jsas.tasks import missing, synthetic
 
 SIDE, OBJECT, BEAD = 100, 12, 3  # pixels; pixels; how many times brighter than the object the bead's image is
-FACTORS = list(itertools.product((0.25, 1), (1, 2, 4)))  # on the default bandwidths in angle and in time
+OFFSET = 6  # pixels from the centre, where every ping would be alike
+FACTORS = list(itertools.product((0.5, 1), (1, 3)))  # on the default bandwidths in angle and in time
 
 
 def recording_of(name: str, grid: jsas.Grid, sonar: jsas.Sonar) -> jsas.Recording:
@@ -18,7 +19,7 @@ def recording_of(name: str, grid: jsas.Grid, sonar: jsas.Sonar) -> jsas.Recordin
     scene = np.pad(jsas.scenes.make(name, (OBJECT, OBJECT), common.SEED.value), (SIDE - OBJECT) // 2)
     scene /= BEAD * float(np.abs(jsas.convolve(scene, jsas.psf(grid, sonar))).max())
     scene[SIDE // 2, SIDE // 2] += 1
-    return synthetic.record(scene, grid, sonar)
+    return synthetic.record(np.roll(scene, OFFSET, 1), grid, sonar)
 
 
 def main() -> None:
@@ -31,7 +32,7 @@ def main() -> None:
         image, truth = (jsas.delay_and_sum(np.asarray(own.echoes), grid, sonar) for own in (result, recording))
         return float(jsas.metrics.psnr(image, truth)), result.settings
 
-    rows, fit = [], {"steps": common.size(600, 2), "seed": common.SEED.value}
+    rows, fit = [], {"steps": common.size(400, 2), "seed": common.SEED.value}
     for step in common.size((4, 8, 12, 16, 20), [8]):
         usual = run(recordings[0], step, "insas", steps=1)[1]
         options = [

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsas.errors import InputError
 from jsas.pytree import Array
 
 
@@ -16,6 +17,12 @@ def stretched(image: Array) -> Array:
     return (size - size.min()) / jnp.maximum(size.max() - size.min(), jnp.finfo(jnp.float32).tiny)
 
 
+def _pair(estimate: Array, truth: Array) -> tuple[Array, Array]:
+    if estimate.shape != truth.shape:
+        raise InputError(f"the estimate is {estimate.shape} and the truth {truth.shape}. Put them on one grid.")
+    return stretched(estimate), stretched(truth)
+
+
 @jax.jit
 def psnr(estimate: Array, truth: Array) -> Array:
     """-10 log10 of the mean squared difference between the `stretched` images, dB.
@@ -23,7 +30,7 @@ def psnr(estimate: Array, truth: Array) -> Array:
     >>> round(float(psnr(np.array([0, 0.6, 1]), np.array([0, 1, 2]))), 1)
     24.8
     """
-    return -10 * jnp.log10(jnp.mean((stretched(estimate) - stretched(truth)) ** 2))
+    return -10 * jnp.log10(jnp.mean(jnp.subtract(*_pair(estimate, truth)) ** 2))
 
 
 @jax.jit
@@ -32,7 +39,7 @@ def ssim(estimate: Array, truth: Array) -> Array:
     population covariances, and the mean over windows that lie wholly inside. A volume's slices are averaged."""
     import dm_pix
 
-    return dm_pix.ssim(stretched(estimate)[..., None], stretched(truth)[..., None]).mean()
+    return dm_pix.ssim(*(own[..., None] for own in _pair(estimate, truth))).mean()
 
 
 @jax.jit

@@ -41,6 +41,8 @@ def test_a_path_finds_the_weight_of_closed_form_cross_validation_from_either_sid
         assert row.held_out_db == pytest.approx(exact_error(row.weight), abs=0.01)
     assert found.error < min(map(exact_error, np.logspace(-1, 4, 30))) + 0.3
     assert [row.weight for row in trials.table(found) if row.chosen] == [found.weight]
+    kept, limit = trials.strongest(found).weight, found.error + found.standard_error
+    assert exact_error(kept) <= limit + 0.01 and exact_error(kept * 10**0.5) > limit
 
 
 def test_an_unrelated_model_loses_and_claims_nothing():
@@ -50,10 +52,11 @@ def test_an_unrelated_model_loses_and_claims_nothing():
     assert "&lt;right&gt;" in trials.table()._repr_html_() and len(repr(trials.table()).split("\n")) > 3
 
 
-@pytest.mark.parametrize(("gain", "chosen"), [(0.02, 0), (0.2, 1)])
-def test_the_rule_prefers_the_first_within_one_paired_standard_error(gain, chosen):
-    shared, scatter = np.arange(16.0) + 5, np.tile([0.4, -0.4], 8)  # the standard error of its mean is 0.103
-    outcomes = [search.Outcome(None, 1.0, None, own, shared, 0) for own in (shared, shared + scatter - gain)]
+@pytest.mark.parametrize(("gain", "spread", "chosen"), [(0.25, 5, 0), (0.4, 5, 1), (0.25, 0.5, 1)])
+def test_the_rule_prefers_the_first_within_one_standard_error_unless_pairing_tells_them_apart(gain, spread, chosen):
+    # Paired, the standard error of the mean gain is 0.103. That of each error alone is about a quarter of `spread`.
+    shared, scatter = 20 + spread * np.repeat([1, -1], 8), np.tile([0.4, -0.4], 8)
+    outcomes = [search.Outcome(None, 1.0, None, own, np.ones(16), 0) for own in (shared, shared + scatter - gain)]
     assert search.choose(outcomes) is outcomes[chosen]
 
 

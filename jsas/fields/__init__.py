@@ -1,6 +1,6 @@
 """Fields: Flax modules from coordinates in [0, 1] to reflectivity, and the means to lay them over a grid."""
 
-from jsas.fields.field import Field, unit_coordinates
+from jsas.fields.field import Field, check_suits, is_complex, unit_coordinates
 from jsas.fields.modules import (
     MODULES,
     DeepImagePrior,
@@ -22,7 +22,9 @@ __all__ = [
     "HashGrid",
     "Pixels",
     "Siren",
+    "check_suits",
     "interpolate",
+    "is_complex",
     "named",
     "unit_coordinates",
 ]

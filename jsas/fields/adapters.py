@@ -27,6 +27,22 @@ class Nnx:
         return nnx.merge(self.graph, *states, copy=True)(coordinates)
 
 
+class Held:
+    """A Linen module with an array among its options, which `jit` can then tell from others only by identity."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.inner, self.init, self.apply = module, module.init, module.apply
+
+
+def hashable(module: nn.Module) -> Any:
+    """The module, or if it must be, `Held`."""
+    try:
+        hash(module)
+    except TypeError:
+        return Held(module)
+    return module
+
+
 def _plain(value: Any) -> Any:
     """As JSON, with no memory address in it."""
     if isinstance(value, nn.Module):
@@ -41,6 +57,7 @@ def _plain(value: Any) -> Any:
 
 def options(module: Any) -> dict[str, Any]:
     """What a module was built with."""
+    module = module.inner if isinstance(module, Held) else module
     if isinstance(module, Nnx):
         return dict(module.description[1])
     names = [field.name for field in dataclasses.fields(module) if field.name not in ("parent", "name")]
@@ -49,6 +66,7 @@ def options(module: Any) -> dict[str, Any]:
 
 def name(module: Any) -> str:
     """Of its class."""
+    module = module.inner if isinstance(module, Held) else module
     return module.description[0] if isinstance(module, Nnx) else type(module).__name__
 
 

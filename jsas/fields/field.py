@@ -1,7 +1,7 @@
 """A module laid over a grid, with its constraint, its preconditioner and its usual optimiser."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import flax.linen as nn
 import jax
@@ -63,7 +63,10 @@ class Field(Pytree):
         **options: Any,
     ) -> tuple["Field", Any]:
         """The field and its first parameters, from a Linen or NNX module. `options` go to a Linen module's `init`."""
+        if constraint not in get_args(Constraint):
+            raise InputError(f"there is no constraint {constraint!r}. Choose from {', '.join(get_args(Constraint))}.")
         if isinstance(module, nn.Module):
+            module = adapters.hashable(module)
             variables = _init(module, len(shape), key, options)
         else:
             module, variables = adapters.from_nnx(module)
@@ -136,6 +139,19 @@ class Field(Pytree):
     def at(self, shape: Sequence[int]) -> "Field":
         """The same `plain` field over the same extent, at another resolution."""
         return self.replace(shape=tuple(shape))
+
+
+def is_complex(module: Any, dimensions: int) -> bool:
+    """Whether a module gives complex values, or two channels to make them from."""
+    field, params = Field.create(module, (1,) * dimensions, jax.random.key(0), constraint="complex")
+    return jax.eval_shape(field, params).dtype.kind == "c"
+
+
+def check_suits(module: Any, dimensions: int, reflectivity: str) -> None:
+    """Refuses a module of a user's own that cannot hold a scene of this kind."""
+    wanted = reflectivity in ("complex", "directional")
+    if callable(module) and reflectivity != "auto" and is_complex(module, dimensions) != wanted:
+        raise InputError(f"a {reflectivity} scene needs a `field` with {1 + wanted} real channels. Change one of them.")
 
 
 @jax.jit(static_argnums=(0, 1))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jsas.errors import InputError
 from jsas.pytree import Array
 
 Name = Literal["pixels", "grid", "hash", "mlp", "siren"]
@@ -23,6 +24,8 @@ def _head(features: Array, output: str, channels: int) -> Array:
 
     That last is a complex value times a sigmoid, which can switch empty space off.
     """
+    if output not in ("sigmoid", "linear", "complex", "gated"):
+        raise InputError(f"there is no output {output!r}. Choose from sigmoid, linear, complex and gated.")
     if output == "sigmoid":
         return nn.sigmoid(nn.Dense(channels, bias_init=nn.initializers.constant(-2.0))(features))
     small = nn.initializers.variance_scaling(0.01, "fan_in", "truncated_normal")

@@ -173,7 +173,7 @@ def pose(
     adaptive = isinstance(prior, priors.Adaptive) and field.is_pixels and linear
 
     operator = data.operator(grid, choice.aspect, choice.response, choice.delay, choice.real and not adaptive)
-    turn = jnp.exp(1j * jnp.float32(choice.phase))
+    turn = jnp.float32(1) if getattr(data, "forward", None) else jnp.exp(1j * jnp.float32(choice.phase))
     like = np.broadcast_to(True if support is None else support, looks + grid.shape).astype(
         np.float32 if choice.real else np.complex64
     )
@@ -190,6 +190,8 @@ def pose(
         )
         prior = prior.over(grid.shape, cell(data.sonar, grid), directions).replace(support=support)
     weight = choice.weight if choice.weight is not None else getattr(prior, "start", None)
+    if weight and choice.weight is None and isinstance(data, Spectrum) and not adaptive:
+        weight /= 30  # an image has averaged its noise, and what a strong start flattens outside the band stays flat
     colour = scales.preconditioner if choice.real and field.is_pixels and not adaptive else None
     field = field.replace(support=support, preconditioner=colour)
     forward = Turned(operator, turn * scales.amplitude)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jsas import planning, search, train
+from jsas import fields, geometry, planning, search, train
 from jsas.inverse import calibration, images, models, outside
 from jsas.inverse.data import Data, Echoes, Spectrum
 from jsas.inverse.models import Choice, Model
@@ -20,16 +20,16 @@ POINTS, SOLID, SPECKLE, GLINTS = (
     ("directional", "outline"),
 )
 MODELS: dict[tuple[str, Any], tuple[tuple[str, str], ...]] = {
-    ("positive", "sparse"): (POINTS,),
-    POINTS: (),
     SOLID: (),
     ("positive", "edges"): (SOLID,),
     ("positive", "smooth"): (SOLID,),
-    ("real", "tv"): (SOLID, SPECKLE),
-    SPECKLE: (),
-    ("complex", "tv"): (SPECKLE,),
+    ("real", "tv"): (SOLID, POINTS, SPECKLE),
     ("directional", "sparse"): (GLINTS,),
     GLINTS: (),
+    ("positive", "sparse"): (POINTS,),
+    POINTS: (),
+    SPECKLE: (),
+    ("complex", "tv"): (SPECKLE,),
 }
 """Reflectivities and priors, the simplest first. Four race first; each of the others only if one beside it leads."""
 
@@ -88,7 +88,8 @@ class _Race:
         place = next((k for k, own in enumerate(MODELS) if own == (choice.reflectivity, choice.prior)), None)
         place = next(k for k, own in enumerate(MODELS) if own[0] == choice.reflectivity) if place is None else place
         return (
-            -place if self.filling else place,
+            choice.response == "complex",
+            -place - len(MODELS) * choice.aspect if self.filling else place,
             choice.response != usual_response(self.data, choice.reflectivity),
             choice.margin,
         )
@@ -100,8 +101,11 @@ class _Race:
             model = models.pose(self.data, choice, len(self.trials.folds.held))
             alike = near and near.candidate.ratio == model.ratio and near.candidate.choice[0] == choice[0]
             if near and alike:
-                ratio = 1.0 if near.candidate.choice.prior == choice.prior else model.ratio
-                model = dataclasses.replace(model, problem=model.problem.replace(weight=near.weight), ratio=ratio)
+                # The variants of total variation are gentler, so need a stronger weight.
+                weight = near.weight * (10 if choice.prior in ("edges", "smooth") else 1)
+                same = near.candidate.choice.prior == choice.prior
+                problem = model.problem.replace(weight=near.weight if same or model.ratio == 1 else weight)
+                model = dataclasses.replace(model, problem=problem, ratio=1.0 if same else model.ratio)
             posed.append(model)
             starts.append(near.params if near and alike and near.candidate.grid.shape == model.grid.shape else None)
         return self.trials.race(posed, starts, near)
@@ -117,11 +121,11 @@ def _allowed(data: Data, given: Choice) -> dict[tuple[str, Any], tuple]:
     """The part of MODELS that the options leave."""
     plain = data.sonar is None or getattr(data, "forward", None) or not isinstance(given.field, str)
     plain = plain or math.prod(data.grid.shape) > planning.MOST_DIRECTIONAL
-    kinds = (
-        [given.reflectivity]
-        if given.reflectivity != "auto"
-        else ["positive", "real", "complex", "directional"][: 3 if plain else 4]
-    )
+    kinds = ["positive", "real", "complex", "directional"][: 3 if plain else 4]
+    if given.reflectivity != "auto":
+        kinds = [given.reflectivity]
+    elif not isinstance(given.field, str):
+        kinds = kinds[2:] if fields.is_complex(given.field, len(data.grid.shape)) else kinds[:2]
     if given.prior != "auto":
         return {(kind, given.prior): () for kind in kinds}
     return {model: families for model, families in MODELS.items() if model[0] in kinds}
@@ -152,14 +156,18 @@ def _recalibrated(race: _Race, data: Echoes, best: search.Outcome[Model], error:
         rival=best,
     )
     better = min(found, key=lambda outcome: outcome.error)
-    clear = better.lead(best) > search.CLEAR and race.rank(better)[0] <= race.rank(best)[0] + (choice.prior == "sparse")
+    clear = better.lead(best) > search.CLEAR and race.rank(better)[1] <= max(
+        race.rank(best)[1], list(MODELS).index(POINTS)
+    )
     return (calibration.advice(data, error, best.error - better.error),) if clear else ()
 
 
 def with_response(data: Echoes, error: calibration.Error) -> tuple[Echoes, bool]:
     """The data with the `complex` response of their brightest points, and whether it is worth a trial."""
     taps, share = calibration.response_of(data, calibration.of_peaks(data, error.sharpest))
-    return dataclasses.replace(data, responses=data.responses | {"complex": taps}), bool(share > 0.5)
+    # From one side, the transducers' ringing cannot be told from a target's own depth.
+    around = geometry.aperture(geometry.look_angles(data.sonar, geometry.centre(data.grid)))[1] > np.pi
+    return dataclasses.replace(data, responses=data.responses | {"complex": taps}), bool(around and share > 0.5)
 
 
 def select(data: Data, given: Choice, margin: int | None, filling: bool, monitor: train.Monitor | None) -> Selected:
@@ -173,15 +181,13 @@ def select(data: Data, given: Choice, margin: int | None, filling: bool, monitor
             data, resonant = with_response(data, error := calibration.error_of(data))
     given = given._replace(margin=margin or beyond.margin)
 
-    def choices(names: Sequence[tuple[str, Any]], response: str = given.response, finer: float = 0) -> list[Choice]:
-        return [
-            variant
-            for kind, prior in names
-            for own in [usual_response(data, kind) if response == "auto" else response]
-            for usual in [given._replace(reflectivity=kind, prior=prior, finer=finer or fineness(kind, filling))]
-            for variant in _variants(data, usual._replace(response=own))
-            if not finer or variant.finer == finer
-        ]
+    def choice_of(like: Choice, model: tuple[str, Any], response: str) -> Choice:
+        response = usual_response(data, model[0]) if response == "auto" else response
+        return like._replace(reflectivity=model[0], prior=model[1], response=response)
+
+    def choices(names: Sequence[tuple[str, Any]], response: str = given.response) -> list[Choice]:
+        usual = [choice_of(given._replace(finer=fineness(model[0], filling)), model, response) for model in names]
+        return [variant for choice in usual for variant in _variants(data, choice)]
 
     race, allowed = _Race(data, trials, filling), _allowed(data, given)
     first = [model for model in allowed if not set(allowed[model]) <= set(allowed) or not allowed[model]]
@@ -190,16 +196,15 @@ def select(data: Data, given: Choice, margin: int | None, filling: bool, monitor
     own = best.candidate.choice
     rest = [model for model, after in allowed.items() if model not in first and own[:2] in after]
     # Glinting points are worth trying only if points suit the scene as well as speckle does; elsewhere they draw dots.
-    plain = [outcome for outcome in race.outcomes if outcome.candidate.choice[:2] in (POINTS, SPECKLE)]
-    dotty = (
-        plain
-        and search.choose(sorted(plain, key=lambda own: own.candidate.choice.prior != "sparse")).candidate.choice.prior
-        != "sparse"
-    )
+    plain = {outcome.candidate.choice[:2]: outcome for outcome in reversed(race.outcomes)}
+    dotty = POINTS in plain and SPECKLE in plain and plain[SPECKLE].lead(plain[POINTS]) > 1
     rest = [model for model in rest if best.lead() > search.CLEAR and not (dotty and model[0] == "directional")]
-    best = race.add(choices(rest, "complex" if own.response == "complex" else given.response, own.finer), best)
+    rest = [model for model in rest if not (filling and model[1] == "smooth")]  # it fills a seabed's image worse
+    response = "complex" if own.response == "complex" else given.response
+    unturned = isinstance(data, Spectrum) and not own.real  # a real scene then needs the image's phase
+    best = race.add(choices(rest) if unturned else [choice_of(own, model, response) for model in rest], best)
 
-    own = best.candidate.choice
+    own, ratio = best.candidate.choice, best.candidate.ratio
     others = [
         own._replace(response=name)
         for name in ("flat", "estimated")
@@ -208,6 +213,9 @@ def select(data: Data, given: Choice, margin: int | None, filling: bool, monitor
     best = race.add(others + [own._replace(margin=0)] * (beyond.margin > 0 and beyond.whole is None), best)
     automatic = isinstance(data, Echoes) and error and given[:2] == ("auto", "auto") and not filling
     cautions = _recalibrated(race, data, best, error) if automatic else ()  # type: ignore[arg-type]
+    if not filling:
+        best = dataclasses.replace(best, candidate=dataclasses.replace(best.candidate, ratio=ratio))
+        best = trials.strongest(best, 0.5 if own.prior == "outline" else 1.0)  # whose faint edges soon go
     if beyond.whole is not None:
         data = dataclasses.replace(data, target=data.target - beyond.whole)
     return Selected(data, best, trials, beyond.echoes, cautions)

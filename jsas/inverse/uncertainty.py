@@ -82,6 +82,10 @@ def assess(
     scenes = np.stack([scene, *(scene + drawn), *(scene - drawn)])
     sizes = np.sqrt((np.abs(models.pooled(scenes, model.parts, model.choice.margin)) ** 2).mean(1))
     spread = np.sqrt(ndimage.gaussian_filter(((sizes[1:] - sizes[0]) ** 2).mean(0), 1.0))
+    spread *= getattr(model.problem.prior, "SPREAD", priors.Prior.SPREAD)
+    if isinstance(model.problem.prior, priors.Points):  # what neighbours share may belong to either
+        around = ndimage.uniform_filter(sizes[0] ** 2, 3, mode="constant") * 3 ** sizes[0].ndim - sizes[0] ** 2
+        spread = np.hypot(spread, np.minimum(sizes[0], np.sqrt(around.clip(0))))
     width = NINETY * spread * float(np.abs(model.amplitude) * data.unit) * (1 if data.mask is None else data.mask)
     if held is None or not isinstance(data, Echoes) or data.forward:
         return width.astype(np.float32), best.error

@@ -4,6 +4,7 @@ A job is a fixed sequence of fits. On resuming, it is replayed: a fit that had e
 once, and the one that was running restarts from its saved state.
 """
 
+import collections
 import contextlib
 import json
 import signal
@@ -63,6 +64,7 @@ class Checkpoint(train.Monitor):
         self.every, self.watcher = every, watcher or train.Monitor()
         self.fits: dict[str, dict[str, np.ndarray]] = {}
         self.ended: set[str] = set()
+        self.begun = collections.Counter[str]()
         self.stopping = False
 
     def __enter__(self) -> Self:
@@ -99,8 +101,15 @@ class Checkpoint(train.Monitor):
     def _total(self) -> int:
         return sum(len(arrays["losses"]) for arrays in self.fits.values())
 
+    def _key(self, name: str) -> str:
+        """A job of several tasks uses a name more than once."""
+        return f"{name} {self.begun[name]}"
+
     def _keep(self, name: str, state: train.State, losses: np.ndarray) -> None:
-        self.fits[name] = {"losses": losses, **{str(k): leaf for k, leaf in enumerate(jax.tree.leaves(state))}}
+        self.fits[self._key(name)] = {
+            "losses": losses,
+            **{str(k): leaf for k, leaf in enumerate(jax.tree.leaves(state))},
+        }
 
     def _save(self) -> None:
         notes = {"job": self.job, "fits": list(self.fits), "ended": sorted(self.ended)}
@@ -112,13 +121,12 @@ class Checkpoint(train.Monitor):
     def begin(self, name: str, state: train.State, steps: int) -> tuple[train.State, np.ndarray | None]:
         """The saved state of this fit, if there is one."""
         self.watcher.begin(name, state, steps)
-        if name not in self.fits:
+        self.begun[name] += 1
+        if (saved := self.fits.get(key := self._key(name))) is None:
             return state, None
         # As JAX arrays, like those of an unbroken fit: NumPy would round whatever is done with them differently.
-        tree: Any = jax.tree.structure(state._replace(optimizer=None) if name in self.ended else state)
-        return tree.unflatten([jax.numpy.asarray(self.fits[name][str(k)]) for k in range(tree.num_leaves)]), self.fits[
-            name
-        ]["losses"]
+        tree: Any = jax.tree.structure(state._replace(optimizer=None) if key in self.ended else state)
+        return tree.unflatten([jax.numpy.asarray(saved[str(k)]) for k in range(tree.num_leaves)]), saved["losses"]
 
     def pause(self, name: str, step: int) -> int:
         """The steps until the next save."""
@@ -140,4 +148,4 @@ class Checkpoint(train.Monitor):
         """Keeps only the answer."""
         self.watcher.end(name, state, losses)
         self._keep(name, state, losses)
-        self.ended.add(name)
+        self.ended.add(self._key(name))

@@ -145,6 +145,12 @@ def read_rest(path: Path, known: set[str]) -> tuple[dict[str, Any], Result | Non
     return arrays, None if settings is None else Result(field=field, settings=settings)
 
 
+def _probe(field: Any, params: Any) -> np.ndarray:
+    """A module's values at a few places. They show a change in it that its options do not, such as a function's."""
+    places = np.arange(1, 1 + 16 * len(field.shape), dtype=np.float32).reshape(16, -1) * np.float32(0.618) % 1
+    return np.asarray(field.module.apply({"params": params, **field.constants}, places))
+
+
 def _write_field(group: h5py.Group, fitted: FittedField) -> None:
     from flax import traverse_util
 
@@ -156,6 +162,8 @@ def _write_field(group: h5py.Group, fitted: FittedField) -> None:
         module=name, own=own, options=json.dumps(fields.adapters.options(module)), constraint=fitted.field.constraint
     )
     group["scale"] = np.asarray(fitted.field.scale)
+    if own:
+        group["probe"] = _probe(fitted.field, fitted.params)
     _write_grid(group, fitted.grid)
     for name, value in traverse_util.flatten_dict({"params": fitted.params, **fitted.field.constants}, sep="/").items():
         group[f"variables/{name}"] = np.asarray(value)
@@ -194,10 +202,12 @@ def read_field(path: str | Path, module: Any = None) -> FittedField:
         changes += ["its parameters have other shapes"] * (
             jax.tree.map(np.shape, params) != jax.tree.map(np.shape, fresh)
         )
+        field = field.replace(constants={**field.constants, **variables}, scale=group["scale"][()])
+        if not changes and "probe" in group:
+            was, now = group["probe"][()], _probe(field, params)
+            changes += ["it computes other values"] * (not np.allclose(now, was, 0, 0.02 * abs(was).max()))
         if changes:
             raise InputError(
                 f"the field in {path} is not the one given: {'; '.join(changes)}. Build it as it was fitted."
             )
-        return FittedField(
-            field.replace(constants={**field.constants, **variables}, scale=group["scale"][()]), params, grid
-        )
+        return FittedField(field, params, grid)

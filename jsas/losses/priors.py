@@ -65,6 +65,7 @@ class Prior(Pytree):
       looks: whether the scene's first axis is of looks, over which each pixel's energy is then averaged.
     """
 
+    SPREAD: ClassVar[float] = 0.5  # on a Gaussian posterior's spread; measured, by experiments/regret.py
     variation: Array | float = 0.0
     sparsity: Array | float = 0.0
     softness: Array | float = 0.005
@@ -124,6 +125,7 @@ class Points(Adaptive):
     """Isolated scatterers. It thresholds at two standard deviations of the noise, and hardly shrinks what is above."""
 
     PINNED: ClassVar[float] = 1.0
+    SPREAD: ClassVar[float] = 2.5  # what it switches off may be as large as its threshold
 
     def variance(self, energy: Array, budget: Array, overlap: Array) -> Array:
         """See `Adaptive`. The floor lets a pixel that was switched off come back."""

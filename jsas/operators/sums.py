@@ -120,6 +120,11 @@ def _located(where: Where, sonar: Sonar) -> Grid | Points:
         raise InputError(
             f"the third argument is a {type(sonar).__name__}. Give the data, then the grid, then the Sonar."
         )
+    if np.shape(sonar.tx) != np.shape(sonar.rx):
+        raise InputError(f"`tx` is {np.shape(sonar.tx)} and `rx` {np.shape(sonar.rx)}. Use `select` to drop pings.")
+    for name, value in vars(sonar).items():
+        if isinstance(value, np.ndarray | float) and not np.isfinite(value).all():
+            raise InputError(f"the sonar's `{name}` has a NaN or an infinity. Correct it.")
     return where if isinstance(where, Grid | Points) else Points.create(where)
 
 

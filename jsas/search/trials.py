@@ -13,7 +13,7 @@ from jsas.pytree import Array, Pytree
 from jsas.search.folds import Folds
 
 CLEAR = 3  # standard errors by which a claim must hold, where many were tried and one may lead by chance
-FLAT = 0.02  # dB: a path that gains less than this in a step has reached its minimum
+FLAT = 0.02  # dB: the least gain that counts
 LONGEST = 8  # trials along one path
 
 
@@ -98,6 +98,11 @@ class Outcome(Generic[Kind]):
         """Of `error` on its own, dB."""
         return self._doubt(self.silence)
 
+    @property
+    def negligible(self) -> float:
+        """A gain in dB that a few more steps could give."""
+        return max(FLAT, self.standard_error / 4)
+
     def _doubt(self, others: np.ndarray) -> float:
         """The standard error of the ratio of two errors, dB. The groups are paired, so what they share cancels."""
         shares = self.errors / self.errors.sum() - others / others.sum()
@@ -110,9 +115,10 @@ class Outcome(Generic[Kind]):
 
 
 def choose(outcomes: Sequence[Outcome[Kind]]) -> Outcome[Kind]:
-    """The first whose error is within one standard error of the least."""
+    """The first that is within the best one's standard error of it, unless pairing shows it to be clearly worse."""
     best = min(outcomes, key=lambda outcome: outcome.error)
-    return next(outcome for outcome in outcomes if best.lead(outcome) <= 1)
+    near = (own for own in outcomes if own.error <= best.error + best.standard_error)
+    return next(own for own in near if best.lead(own) <= CLEAR or own.error - best.error < best.negligible)
 
 
 class _Fold(Pytree):
@@ -184,20 +190,18 @@ class Search:
     def _path(self, candidate: Kind, params: Any) -> Generator[tuple[Outcome[Kind], float], None, None]:
         """Lowers the weight while that may help, or else raises it. Yields the best so far, and the last gain."""
         first = best = self.attempt(candidate, float(candidate.problem.weight), params)
-        path = [first]
         yield best, np.inf if candidate.ratio > 1 else 0.0
         for ratio in [1 / candidate.ratio, candidate.ratio] * (candidate.ratio > 1):
             last = first
             for _ in range(LONGEST):
                 before, last = last, self.attempt(candidate, last.weight * ratio, last.params)
-                path = [*path, last] if ratio < 1 else [last, *path]
-                gain, best = before.error - last.error, choose(path)
+                gain, best = before.error - last.error, min(best, last, key=lambda outcome: outcome.error)
                 # A weight so strong that it leaves nothing gives the same score as its neighbour, and is no minimum.
                 empty = ratio < 1 and abs(last.error) < FLAT / 10 and abs(gain) < FLAT / 10
                 yield best, np.inf if empty else abs(min(before.error, 0) - min(last.error, 0))
-                if gain < FLAT and not empty:
+                if gain < last.negligible and not empty:
                     break
-            if min(path, key=lambda outcome: outcome.error) is not first:
+            if best is not first:
                 return
 
     def race(
@@ -220,6 +224,16 @@ class Search:
                 if found[k].error - 3 * max(gains[k], 0) <= least and gains[k] > -np.inf
             }
         return list(found.values())
+
+    def strongest(self, best: Outcome[Kind], share: float = 1.0) -> Outcome[Kind]:
+        """The same candidate, at the strongest weight whose error is within a `share` of this one's standard error."""
+        found, candidate = best, best.candidate
+        for _ in range(LONGEST * (candidate.ratio > 1)):
+            stronger = self.attempt(candidate, found.weight * candidate.ratio, found.params)
+            if stronger.error > best.error + share * best.standard_error or stronger.lead() <= CLEAR:
+                break
+            found = stronger
+        return found
 
     def whole(
         self, problem: train.Problem, params: Any, optimizer: Any, steps: int, name: str, tolerance: float = 0.0

@@ -66,7 +66,16 @@ def _run(
         from jsas.progress import Progress
 
         monitor = Progress()
-    result = methods(table)[method].run(source, grid, options, monitor)
+    parts = [f"`{name}`" for name, value in choices.items() if callable(value)]
+    try:
+        result = methods(table)[method].run(source, grid, options, monitor)
+    except (TypeError, ValueError) as error:
+        if isinstance(error, errors.JsasError) or not parts:
+            raise
+        raise InputError(
+            f"your {' or '.join(parts)} failed: {str(error).splitlines()[0]} A prior or loss returns a real scalar, "
+            "and a forward model [pings, samples]; unknowns are floats."
+        ) from error
     own = {
         name: own_name(value) for name, value in choices.items() if name in ("loss", "forward") and value is not None
     }

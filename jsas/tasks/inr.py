@@ -3,6 +3,7 @@
 minimise over θ   | F_θ * PSF - image |₁
 """
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
@@ -129,7 +130,12 @@ def problem(image: Image, psf: Array | None = None, **choices: Any) -> tuple[tra
 
 def deconvolve(source: Recording | Image, grid: Grid, options: DipOptions, monitor: train.Monitor | None) -> Result:
     """The scene behind an image."""
-    kappa = getattr(options, "kappa", None)
+    kappa, module = getattr(options, "kappa", None), getattr(options, "field", None)
+    fields.check_suits(module, len(grid.shape), options.reflectivity)
+    if callable(module):
+        options = dataclasses.replace(
+            options, reflectivity="complex" if fields.is_complex(module, len(grid.shape)) else "positive"
+        )
     kappa = bandwidth(grid, source.sonar) if kappa is None else kappa
 
     def solve(blurred: images.Blurred) -> Result:

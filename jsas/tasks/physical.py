@@ -61,6 +61,7 @@ class PhysicalOptions(FillOptions, images.OfImage):
 
 def _solve(data: Data, options: FillOptions, filling: bool, monitor: train.Monitor | None) -> fitting.Fitted:
     plain = data.sonar is None or options.forward
+    fields.check_suits(options.field, len(data.grid.shape), options.reflectivity)
     if options.reflectivity == "directional" and plain:
         raise InputError("directional reflectivity needs the exact operator, not a PSF or a forward model of your own.")
     if options.response != "auto" and (not data.responses or (options.forward and options.response == "complex")):

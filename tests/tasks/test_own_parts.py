@@ -8,6 +8,7 @@ from flax import nnx
 
 import jsas
 from jsas import io, metrics, tasks
+from jsas.io.checkpoint import Checkpoint
 from tests import oracle, rigs
 from tests.rigs import GRID
 
@@ -43,6 +44,31 @@ def test_an_own_field_is_fitted_saved_and_matched(make, tmp_path):
         io.read_field(tmp_path / "a.h5", make(power=2))
 
 
+class Bent(nn.Module):
+    bend: object
+    basis: np.ndarray
+
+    @nn.compact
+    def __call__(self, coordinates):
+        return self.bend(nn.Dense(1)(coordinates @ self.basis))
+
+
+def test_a_field_may_hold_arrays_and_a_change_in_its_functions_is_refused(tmp_path):
+    result = tasks.deconvolve(RECORDING, GRID, "inr", field=Bent(lambda x: jnp.sin(x), np.eye(2)), steps=2)
+    io.write_image(tmp_path / "a.h5", jsas.Image(result.scene, GRID), result)
+    with pytest.raises(jsas.InputError, match="other values"):
+        io.read_field(tmp_path / "a.h5", Bent(lambda x: jnp.sin(30 * x), np.eye(2)))
+
+
+def test_two_tasks_under_one_checkpoint_are_kept_apart(tmp_path):
+    def both(monitor):
+        return [tasks.deconvolve(own, GRID, "bremen", monitor=monitor).scene for own in (RECORDING, rigs.recorded(0))]
+
+    for _ in range(2):
+        with Checkpoint(tmp_path / "steps", {}, every=50) as monitor:
+            np.testing.assert_array_equal(both(monitor), both(None))
+
+
 def test_an_own_prior_is_tuned():
     def near_the_truth(scene):
         return ((scene * (rigs.blocks() == 0)) ** 2).sum()
@@ -56,6 +82,7 @@ def test_a_gain_for_each_ping_is_found_with_the_scene():
     gains = 1 + 0.5 * np.cos(np.arange(60.0) ** 2)
 
     def forward(scene, grid, sonar, own):
+        assert scene.dtype == np.float32
         return jsas.simulate(scene, grid, sonar) * (own / own.mean())[:, None]
 
     varied = RECORDING.replace(echoes=RECORDING.echoes * gains[:, None])
@@ -90,6 +117,8 @@ def test_an_amplitude_for_each_ping_and_point():
         {"steps": 2.5},
         {"unknowns": 1},
         {"kappa": 3},
+        {"field": Ramp(), "reflectivity": "complex"},
+        {"loss": jnp.subtract, "method": "inr"},
     ],
 )
 def test_what_would_be_ignored_is_refused(choices):

@@ -14,6 +14,7 @@ MOST_PIXELS = 2**27
 MOST_DIRECTIONAL = 2**20  # pixels, above which directional reflectivity is not tried unless asked for
 DEFAULT_PIXELS = 2**22  # a default grid is coarsened to stay within this
 BYTES_PER_PIXEL = {"image": 64, "fit": 800, "directional": 4000}
+PROCESS = 4 * 10**8  # bytes, for Python and JAX; compiling a search takes as much again
 BYTES_PER_SAMPLE = 160  # for fits, which hold every ping at once
 
 
@@ -91,12 +92,33 @@ def grid_for(
     return Grid.from_extent(extents[0], extents[1], pixels, z if len(z) > 1 else z[0])
 
 
-def memory(sonar: Sonar | None, grid: Grid, job: str) -> int:
-    """An upper estimate of the bytes that an `image`, a `fit` or a `directional` fit needs, beyond JAX's own."""
-    samples = sonar.pings * sonar.samples if sonar else 0
-    return BYTES_PER_PIXEL[job] * math.prod(grid.shape) + BYTES_PER_SAMPLE * (
-        min(samples, 2**21) if job == "image" else samples
+def refinement(sonar: Sonar, grid: Grid, finer: float) -> tuple[int, ...]:
+    """Into how many parts to cut a pixel, along each axis, to have `finer` to a resolution cell.
+
+    Refinement stops where a step would cost more than 2²⁶ pixel-pings.
+    """
+    parts = np.maximum(np.ceil(finer / cell(sonar, grid) - 0.1), 1).astype(int)
+    while parts.max() > 1 and parts.prod() * np.prod(grid.shape) * sonar.pings > 2**26:
+        parts = np.minimum(parts, parts.max() - 1)
+    return tuple(parts.tolist())
+
+
+def cell(sonar: Sonar | None, grid: Grid) -> np.ndarray:
+    """The resolution in pixels, in the order of the grid's shape. With only a PSF, it is taken to be two."""
+    if sonar is None:
+        return np.full(len(grid.shape), 2.0)
+    return geometry.resolution(sonar, geometry.centre(grid))[::-1][-len(grid.shape) :] / np.maximum(
+        np.abs(grid.pitch), 1e-30
     )
+
+
+def memory(sonar: Sonar | None, grid: Grid, job: str) -> int:
+    """The bytes that a process needs for an `image`, a `fit` or a `directional` fit, within a factor of about 2."""
+    samples, pixels = sonar.pings * sonar.samples if sonar else 0, math.prod(grid.shape)
+    if job == "image":
+        return PROCESS + BYTES_PER_PIXEL[job] * pixels + BYTES_PER_SAMPLE * min(samples, 2**21)
+    pixels *= math.prod(refinement(sonar, grid, 2)) if sonar else 1
+    return 2 * PROCESS + BYTES_PER_PIXEL[job] * pixels + BYTES_PER_SAMPLE * samples
 
 
 def _seen(sonar: Sonar, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -28,6 +28,11 @@ def test_the_default_grid_lies_to_the_left_of_a_straight_track():
     assert (low[0], high[0], high[1]) == pytest.approx((0, 2, 343 * 9e-3 / 2), abs=1e-6) and low[1] > 0
 
 
+def test_the_memory_of_a_fit_counts_the_process_and_the_finer_grid():
+    grid = jsas.Grid.from_extent((-0.2, 0.2), (-0.2, 0.2), (100, 100))
+    assert 0.65e9 < planning.memory(synthetic.turntable(24), grid, "fit") < 2.6e9  # it was measured at 1.3 GB
+
+
 def test_reach_bounds_every_pixel():
     grid, sonar = rigs.rig()
     delays = np.array([geometry.delays(sonar, point) for point in np.asarray(grid.positions).reshape(-1, 3)])

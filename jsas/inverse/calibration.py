@@ -10,9 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Inexact
 
-from jsas import geometry, losses, operators, parallel, waveform
+from jsas import geometry, losses, operators, parallel, planning, waveform
 from jsas.grid import Grid
-from jsas.inverse import models
 from jsas.inverse.data import Echoes
 from jsas.operators import sums
 from jsas.pytree import Array
@@ -56,7 +55,7 @@ def _sonar(data: Echoes, response: str) -> Sonar:
 
 def error_of(data: Echoes, response: str = "flat") -> Error:
     """The least change that makes the image's bright parts sharp and positive: none, phase, delay, or both."""
-    (low, high), grid = data.sonar.band(), data.grid.subdivided(models.refinement(data.sonar, data.grid, 1.5))
+    (low, high), grid = data.sonar.band(), data.grid.subdivided(planning.refinement(data.sonar, data.grid, 1.5))
     middle, coarse = (low + high) / 2, np.linspace(-PERIODS, PERIODS, 19)
     first, second = parallel.to_host(_moments(data.target * data.valid, grid, _sonar(data, response), coarse / middle))
     # Less their turning at the band's middle, the moments change slowly enough to be interpolated.
@@ -129,9 +128,9 @@ def of_peaks(data: Echoes, delay: float) -> Array:
     """The whitened analytic echoes of the image's brightest few points. One alone would hear the others as ringing."""
     from scipy import ndimage
 
-    grid, sonar = data.grid.subdivided(models.refinement(data.sonar, data.grid, 1.5)), _sonar(data, "flat")
+    grid, sonar = data.grid.subdivided(planning.refinement(data.sonar, data.grid, 1.5)), _sonar(data, "flat")
     image = np.asarray(parallel.to_host(_image(data.target * data.valid, grid, sonar, np.float32(delay))))
-    size, reach = abs(image), 2 * np.minimum(3 * models.cell(sonar, grid), grid.shape).astype(int) + 1
+    size, reach = abs(image), 2 * np.minimum(3 * planning.cell(sonar, grid), grid.shape).astype(int) + 1
     peaks = ((size == ndimage.maximum_filter(size, reach)) & (size > size.max() / 2)) * image
     order = abs(peaks).argsort(None)[-PEAKS:]
     return sums.simulate(peaks.ravel()[order], np.reshape(grid.positions, (-1, 3))[order], sonar)
@@ -144,8 +143,9 @@ def advice(data: Echoes, error: Error, gain: float) -> str:
     path, words, remedies = np.linalg.norm(rays, axis=2).sum(0).mean(), [], []
     if error.delay:
         right, sine = path / (path / speed + error.delay), geometry.look_vectors(sonar, middle)[:, 2].mean()
-        height = f", or of a height {1e3 * speed * error.delay / sine:+.1f} mm" * bool(abs(sine) > 0.1)
-        words.append(f"{500 * speed * error.delay:+.2g} mm more range (as of a sound speed of {right:.6g} m/s{height})")
+        height = f", or a height {1e3 * speed * error.delay / sine:+.1f} mm" * bool(abs(sine) > 0.1)
+        change = f"{500 * speed * error.delay:+.2g} mm"
+        words.append(f"the range changed by {change} (as by a sound speed of {right:.6g} m/s{height})")
         remedies.append(f"`sound_speed={right:.6g}`")
     if error.phase:
         words.append(f"the pulse's phase turned {np.rad2deg(error.phase):+.0f}°")

@@ -146,9 +146,16 @@ def fit(
         )
         # With no prior, stopping early is all that holds the noise back.
         most = steps or model.steps * (1 if model.choice.prior == "none" else 4 if model.tolerance else 2)
+        start = selection.start_of(best)
+        if isinstance(data, Spectrum) and model.tolerance and best.weight:
+            # Weak frequencies that were held out would stay as they were guessed, so it goes down the path afresh.
+            start = model.params
+            for weight in 10 ** -np.arange(3, -np.log10(best.weight)):
+                problem, optimizer = model.problem.replace(weight=weight), model.optimizer(model.steps)
+                start = found.trials.whole(problem, start, optimizer, model.steps, "way down", model.tolerance).params
         fit = found.trials.whole(
             model.problem,
-            selection.start_of(best),
+            start,
             model.optimizer(most),
             most,
             "final fit",

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Complex, Float, Inexact
 
-from jsas import fields, geometry, losses, operators, search, train
+from jsas import fields, losses, operators, planning, search, train
 from jsas.grid import Grid
 from jsas.inverse import images
 from jsas.inverse.data import Data, Spectrum
@@ -20,7 +20,6 @@ from jsas.operators.algebra import adjoint
 from jsas.options import own_name
 from jsas.pytree import Array
 from jsas.reweighting import Reweighting
-from jsas.sonar import Sonar
 
 WORK = 6e8  # pixel-pings that a trial may spend, if that is more than its least number of steps
 
@@ -76,26 +75,6 @@ class Model(search.Candidate):
     amplitude: Complex[Array, ""]
     angles: Array | None
     solver: Reweighting
-
-
-def refinement(sonar: Sonar, grid: Grid, finer: float) -> tuple[int, ...]:
-    """Into how many parts to cut a pixel, along each axis, to have `finer` to a resolution cell.
-
-    Refinement stops where a step would cost more than 2²⁶ pixel-pings.
-    """
-    parts = np.maximum(np.ceil(finer / cell(sonar, grid) - 0.1), 1).astype(int)
-    while parts.max() > 1 and parts.prod() * np.prod(grid.shape) * sonar.pings > 2**26:
-        parts = np.minimum(parts, parts.max() - 1)
-    return tuple(parts.tolist())
-
-
-def cell(sonar: Sonar | None, grid: Grid) -> np.ndarray:
-    """The resolution in pixels, in the order of the grid's shape. With only a PSF, it is taken to be two."""
-    if sonar is None:
-        return np.full(len(grid.shape), 2.0)
-    return geometry.resolution(sonar, geometry.centre(grid))[::-1][-len(grid.shape) :] / np.maximum(
-        np.abs(grid.pitch), 1e-30
-    )
 
 
 class _Scales(NamedTuple):
@@ -159,7 +138,7 @@ def pose(
     parts = tuple(choice.oversample or 1 if n > 1 else 1 for n in data.grid.shape)
     if grid is None:
         grid = data.grid.widened(choice.margin)
-        parts = refinement(data.sonar, grid, choice.finer) if data.sonar and not choice.oversample else parts
+        parts = planning.refinement(data.sonar, grid, choice.finer) if data.sonar and not choice.oversample else parts
         grid, support = grid.subdivided(parts), None if data.mask is None else np.kron(data.mask, np.ones(parts, bool))
     angles = (
         operators.AspectDependent.create(grid, data.sonar, getattr(data, "recording", data).sonar).angles
@@ -188,7 +167,7 @@ def pose(
         directions = (
             None if angles is None else np.stack([0 * angles, np.sin(angles), np.cos(angles)], 1)[:, -len(grid.shape) :]
         )
-        prior = prior.over(grid.shape, cell(data.sonar, grid), directions).replace(support=support)
+        prior = prior.over(grid.shape, planning.cell(data.sonar, grid), directions).replace(support=support)
     weight = choice.weight if choice.weight is not None else getattr(prior, "start", None)
     if weight and choice.weight is None and isinstance(data, Spectrum) and not adaptive:
         weight /= 30  # an image has averaged its noise, and what a strong start flattens outside the band stays flat

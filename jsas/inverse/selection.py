@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jsas import fields, geometry, planning, search, train
+from jsas import fields, geometry, parallel, planning, search, train
 from jsas.inverse import calibration, images, models, outside
 from jsas.inverse.data import Data, Echoes, Spectrum
 from jsas.inverse.models import Choice, Model
+from jsas.reweighting import Reweighting
 
 POINTS, SOLID, SPECKLE, GLINTS = (
     ("complex", "sparse"),
@@ -26,9 +27,9 @@ MODELS: dict[tuple[str, Any], tuple[tuple[str, str], ...]] = {
     ("real", "tv"): (SOLID, POINTS, SPECKLE),
     ("directional", "sparse"): (GLINTS,),
     GLINTS: (),
-    ("positive", "sparse"): (POINTS,),
+    ("positive", "sparse"): (POINTS, SPECKLE),
+    SPECKLE: (),  # it holds bright points too, and keeps a faint seabed that they would drop
     POINTS: (),
-    SPECKLE: (),
     ("complex", "tv"): (SPECKLE,),
 }
 """Reflectivities and priors, the simplest first. Four race first; each of the others only if one beside it leads."""
@@ -72,8 +73,17 @@ def _variants(data: Data, choice: Choice) -> list[Choice]:
     finers = [choice.finer]
     if choice.finer > 1.5 and choice.prior != "sparse" and data.sonar and not choice.oversample:
         # A simulated scene has one scatterer to a pixel, which no positive scene on a finer grid can mimic.
-        finers += [1.0] * (len({models.refinement(data.sonar, data.grid, own) for own in (choice.finer, 1.0)}) - 1)
+        finers += [1.0] * (len({planning.refinement(data.sonar, data.grid, own) for own in (choice.finer, 1.0)}) - 1)
     return [choice._replace(kappa=k, phase=p, finer=f) for k in kappas for p in phases for f in finers]
+
+
+def _few_points(outcome: search.Outcome[Model]) -> bool:
+    """Whether it lights under a tenth of the resolution cells. Many points can mimic any scene, so are not simple."""
+    model = outcome.candidate
+    if model.choice.prior != "sparse" or model.choice.aspect or not isinstance(model.optimizer(1), Reweighting):
+        return False
+    size = np.abs(parallel.to_host(outcome.params["values"])[0]).astype(float)
+    return bool(size.sum() ** 2 < 0.1 * size.size / float(model.solver.overlap) * (size**2).sum())
 
 
 class _Race:
@@ -87,6 +97,7 @@ class _Race:
         choice = outcome.candidate.choice
         place = next((k for k, own in enumerate(MODELS) if own == (choice.reflectivity, choice.prior)), None)
         place = next(k for k, own in enumerate(MODELS) if own[0] == choice.reflectivity) if place is None else place
+        place -= len(MODELS) * (not self.filling and _few_points(outcome))
         return (
             choice.response == "complex",
             -place - len(MODELS) * choice.aspect if self.filling else place,
@@ -140,21 +151,12 @@ def _recalibrated(race: _Race, data: Echoes, best: search.Outcome[Model], error:
     corrected = choice._replace(
         delay=error.delay, phase=error.phase, response="complex" if choice.response == "complex" else "flat"
     )
-    simple = [POINTS] * bool(error.delay) + [SOLID]
-    found = race.trials.race(
-        [
-            dataclasses.replace(model, name=f"{kind}, {prior}, recalibrated")
-            for kind, prior in simple
-            for model in [
-                models.pose(
-                    data,
-                    corrected._replace(reflectivity=kind, prior=prior, finer=fineness(kind, False)),
-                    len(race.trials.folds.held),
-                )
-            ]
-        ],
-        rival=best,
-    )
+    simple = [SPECKLE if choice[:2] == SPECKLE else POINTS] * bool(error.delay) + [SOLID]
+    choices = [
+        corrected._replace(reflectivity=kind, prior=prior, finer=fineness(kind, False)) for kind, prior in simple
+    ]
+    posed = [models.pose(data, own, len(race.trials.folds.held)) for own in choices]
+    found = race.trials.race([dataclasses.replace(own, name=f"{own.name}, recalibrated") for own in posed], rival=best)
     better = min(found, key=lambda outcome: outcome.error)
     clear = better.lead(best) > search.CLEAR and race.rank(better)[1] <= max(
         race.rank(best)[1], list(MODELS).index(POINTS)
@@ -215,7 +217,7 @@ def select(data: Data, given: Choice, margin: int | None, filling: bool, monitor
     cautions = _recalibrated(race, data, best, error) if automatic else ()  # type: ignore[arg-type]
     if not filling:
         best = dataclasses.replace(best, candidate=dataclasses.replace(best.candidate, ratio=ratio))
-        best = trials.strongest(best, 0.5 if own.prior == "outline" else 1.0)  # whose faint edges soon go
+        best = trials.strongest(best, 1.0 if own.prior == "sparse" else 0.5)  # a whole scene loses its faint parts
     if beyond.whole is not None:
         data = dataclasses.replace(data, target=data.target - beyond.whole)
     return Selected(data, best, trials, beyond.echoes, cautions)

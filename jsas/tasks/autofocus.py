@@ -10,7 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Float, Inexact
 
-from jsas import diagnostics, geometry, losses, optimizers, parallel, search, train, waveform
+from jsas import diagnostics, geometry, losses, optimizers, parallel, planning, search, train, waveform
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.inverse import models, selection
@@ -174,7 +174,7 @@ def focus(
     loaded, rows = pings.load(recording), np.pad(rows, (0, data.sonar.pings - len(rows)), "edge")
     own = full.replace(outward=full.outward[rows], basis=full.basis[rows])
     # On coarse pixels, sharpness would reward moving peaks onto them. On a map, float32 would lose the corrections.
-    fine = grid.subdivided(models.refinement(loaded.sonar, grid, 2))
+    fine = grid.subdivided(planning.refinement(loaded.sonar, grid, 2))
     whole = Imaging(
         loaded.echoes / (jnp.abs(loaded.echoes).max() + 1e-30), fine.moved(shift), loaded.sonar.moved(shift), own
     )

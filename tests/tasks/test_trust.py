@@ -45,8 +45,9 @@ def test_a_resonant_transducer_is_estimated_with_the_scene():
     assert found / found[1] == pytest.approx(truth, abs=0.1)
 
 
-def test_a_wrong_sound_speed_is_named_with_its_remedy():
-    recording = rigs.recorded(30, points(1))
+@pytest.mark.parametrize("shift", [0, 8e-4])
+def test_a_wrong_sound_speed_is_named_with_its_remedy_on_the_grid_or_off_it(shift):
+    recording = synthetic.record(points(1), GRID.moved(np.array([shift, shift, 0])), rigs.circle(), 20)
     logged = recording.replace(sonar=recording.sonar.replace(sound_speed=recording.sonar.sound_speed * 1.003))
     with pytest.warns(InputWarning, match="simpler scene"):
         (caution,) = tasks.deconvolve(logged, GRID).cautions

@@ -201,7 +201,8 @@ def select(data: Data, given: Choice, margin: int | None, filling: bool, monitor
     plain = {outcome.candidate.choice[:2]: outcome for outcome in reversed(race.outcomes)}
     dotty = POINTS in plain and SPECKLE in plain and plain[SPECKLE].lead(plain[POINTS]) > 1
     rest = [model for model in rest if best.lead() > search.CLEAR and not (dotty and model[0] == "directional")]
-    rest = [model for model in rest if not (filling and model[1] == "smooth")]  # it fills a seabed's image worse
+    # The first fills a seabed's image worse than it scores, and the second draws one worse than delay-and-sum does.
+    rest = [model for model in rest if model != (("positive", "smooth") if filling else ("complex", "tv"))]
     response = "complex" if own.response == "complex" else given.response
     unturned = isinstance(data, Spectrum) and not own.real  # a real scene then needs the image's phase
     best = race.add(choices(rest) if unturned else [choice_of(own, model, response) for model in rest], best)

@@ -65,7 +65,7 @@ class Prior(Pytree):
       looks: whether the scene's first axis is of looks, over which each pixel's energy is then averaged.
     """
 
-    SPREAD: ClassVar[float] = 0.5  # on a Gaussian posterior's spread; measured, by experiments/regret.py
+    SPREAD: ClassVar[float] = 0.75  # on a Gaussian posterior's spread; measured, by experiments/regret.py
     variation: Array | float = 0.0
     sparsity: Array | float = 0.0
     softness: Array | float = 0.005

@@ -70,9 +70,12 @@ def test_echoes_cut_by_either_end_of_the_record_are_kept():
     )
 
 
-def test_a_nan_in_the_geometry_shows_in_the_image():
+def test_a_nan_in_the_geometry_is_refused_or_under_jit_shows_in_the_image():
     grid, sonar = rigs.rig()
-    assert np.isnan(jsas.backproject(rigs.noise((11, 150)), grid, sonar.replace(tx=sonar.tx * np.nan))).all()
+    arguments = rigs.noise((11, 150)), grid, sonar.replace(tx=sonar.tx * np.nan)
+    assert np.isnan(jax.jit(jsas.backproject)(*arguments)).all()
+    with pytest.raises(jsas.InputError, match="`tx` has a NaN"):
+        jsas.backproject(*arguments)
 
 
 @pytest.mark.parametrize("kind", rigs.KINDS)

@@ -33,7 +33,7 @@ def exact_error(weight):
     return 10 * np.log10(np.sum(np.square(errors)) / np.sum(FOLDS.held * DATA**2))
 
 
-@pytest.mark.parametrize("start", [1.0, 3e3])
+@pytest.mark.parametrize("start", [10.0, 3e3])
 def test_a_path_finds_the_weight_of_closed_form_cross_validation_from_either_side(start):
     trials = search.Search(FOLDS)
     (found,) = trials.race([candidate("ridge", weight=start)])

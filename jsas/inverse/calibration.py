@@ -150,8 +150,9 @@ def advice(data: Echoes, error: Error, gain: float) -> str:
     if error.phase:
         words.append(f"the pulse's phase turned {np.rad2deg(error.phase):+.0f}°")
         remedies.append(f"`phase={np.rad2deg(error.phase):.0f}`")
+    how = f"{gain:.2g} dB better" if gain > 0 else "about as well"
     alike = " A round target's radius looks the same as too short a range, so check that first." * (error.delay < 0)
     return (
-        f"with {' and '.join(words)}, a simpler scene predicts held-out pings {gain:.2g} dB better. To apply that, "
+        f"with {' and '.join(words)}, a simpler scene predicts held-out pings {how}. To apply that, "
         f"read the recording with {' '.join(remedies)}.{alike}"
     )

@@ -77,13 +77,13 @@ def _variants(data: Data, choice: Choice) -> list[Choice]:
     return [choice._replace(kappa=k, phase=p, finer=f) for k in kappas for p in phases for f in finers]
 
 
-def _few_points(outcome: search.Outcome[Model]) -> bool:
-    """Whether it lights under a tenth of the resolution cells. Many points can mimic any scene, so are not simple."""
+def _lit(outcome: search.Outcome[Model]) -> float:
+    """The share of the resolution cells that a plain adaptive scene lights, in effect; NaN for any other."""
     model = outcome.candidate
-    if model.choice.prior != "sparse" or model.choice.aspect or not isinstance(model.optimizer(1), Reweighting):
-        return False
+    if model.choice.aspect or not isinstance(model.optimizer(1), Reweighting):
+        return np.nan
     size = np.abs(parallel.to_host(outcome.params["values"])[0]).astype(float)
-    return bool(size.sum() ** 2 < 0.1 * size.size / float(model.solver.overlap) * (size**2).sum())
+    return float(size.sum() ** 2 / ((size**2).sum() + 1e-300) * float(model.solver.overlap) / size.size) or np.nan
 
 
 class _Race:
@@ -97,7 +97,8 @@ class _Race:
         choice = outcome.candidate.choice
         place = next((k for k, own in enumerate(MODELS) if own == (choice.reflectivity, choice.prior)), None)
         place = next(k for k, own in enumerate(MODELS) if own[0] == choice.reflectivity) if place is None else place
-        place -= len(MODELS) * (not self.filling and _few_points(outcome))
+        # A few points are simplest of all. Many can mimic any scene.
+        place -= len(MODELS) * (not self.filling and choice.prior == "sparse" and _lit(outcome) < 0.1)
         return (
             choice.response == "complex",
             -place - len(MODELS) * choice.aspect if self.filling else place,
@@ -143,7 +144,7 @@ def _allowed(data: Data, given: Choice) -> dict[tuple[str, Any], tuple]:
 
 
 def _recalibrated(race: _Race, data: Echoes, best: search.Outcome[Model], error: calibration.Error) -> tuple[str, ...]:
-    """A caution, if a small error of range or phase lets a simple scene do clearly better than the one chosen."""
+    """A caution if a small change of range or phase lets a scene do clearly better, or a far simpler one as well."""
     choice = best.candidate.choice
     error = error if choice.response != "complex" else calibration.error_of(data, "complex")
     if not (error.delay or error.phase):
@@ -151,7 +152,8 @@ def _recalibrated(race: _Race, data: Echoes, best: search.Outcome[Model], error:
     corrected = choice._replace(
         delay=error.delay, phase=error.phase, response="complex" if choice.response == "complex" else "flat"
     )
-    simple = [SPECKLE if choice[:2] == SPECKLE else POINTS] * bool(error.delay) + [SOLID]
+    simple = [POINTS, SPECKLE, SOLID] if choice[:2] == SPECKLE else [POINTS, SOLID]
+    simple = simple if error.delay else [SOLID]  # a complex scene has any phase
     choices = [
         corrected._replace(reflectivity=kind, prior=prior, finer=fineness(kind, False)) for kind, prior in simple
     ]
@@ -161,6 +163,7 @@ def _recalibrated(race: _Race, data: Echoes, best: search.Outcome[Model], error:
     clear = better.lead(best) > search.CLEAR and race.rank(better)[1] <= max(
         race.rank(best)[1], list(MODELS).index(POINTS)
     )
+    clear |= any(own.error <= best.error + best.standard_error and _lit(own) < _lit(best) / 2 for own in found)
     return (calibration.advice(data, error, best.error - better.error),) if clear else ()
 
 

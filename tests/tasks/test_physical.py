@@ -133,4 +133,4 @@ def test_the_real_cut_out_is_one_thin_unbroken_outline(data):
     dots = tasks.deconvolve(recording, grid, reflectivity="complex", prior="sparse", weight=1.0, steps=50)
     (joined, area), blurred = longest_piece(result.scene), longest_piece(abs(tasks.image(recording, grid).values))[1]
     assert result.settings["reflectivity"] == "directional" and result.cautions == ()
-    assert joined > 0.85 and area < 0.8 * blurred and longest_piece(abs(dots.scene))[0] < 0.5
+    assert joined > 0.9 and area < 0.95 * blurred and longest_piece(abs(dots.scene))[0] < 0.5

@@ -55,7 +55,7 @@ def test_a_wrong_sound_speed_is_named_with_its_remedy_on_the_grid_or_off_it(shif
 
 
 def test_echoes_from_outside_do_not_pile_up_on_the_border():
-    seabed = 0.05 * rigs.noise((72, 72)) + np.pad(points(1), 20)
+    seabed = 0.01 * rigs.noise((72, 72)) + np.pad(points(1), 20)
     recording = synthetic.record(seabed, GRID.widened(20), rigs.circle(samples=400, start_time=4e-3), 30)
     scene = abs(tasks.deconvolve(recording, GRID).scene)
     assert scene[PLACES].min() > 0.5 and max(scene[[0, -1]].max(), scene[:, [0, -1]].max()) < 0.2

@@ -81,7 +81,9 @@ class Echoes(Data):
         scaled, peak = _over_peak(loaded.echoes)
         whitener = spectra.whitener(scaled, sonar, valid)
         sonar = pings.cropped(sonar, samples)
-        reached = valid[:, None] * (1 if forward else pings.reached(sonar, grid))
+        reached = valid[:, None] * pings.reached(sonar, grid)
+        if forward:  # it may reach further, but samples that hold only noise would dilute the score
+            reached = jnp.maximum(reached, valid[:, None] * _loud(Filter(whitener)(scaled)))
         target, level = _whitened(
             Filter(whitener), operators.Select(None, samples.start, samples.stop), scaled, reached
         )
@@ -142,6 +144,12 @@ class Echoes(Data):
         envelopes -= envelopes.mean(1, keepdims=True)
         products = (envelopes[1:] * envelopes[:-1]).sum(1)
         return bool(products.mean() > search.CLEAR * products.std() / np.sqrt(len(products)))
+
+
+def _loud(echoes: Array) -> Array:
+    """[1, samples]: whether their mean power, or that of a sample nearby, is over twice the quietest tenth's."""
+    profile = jnp.convolve(losses.power(echoes).mean(0), np.ones(min(9, echoes.shape[1]), np.float32), "same")
+    return profile[None] > 2 * jnp.quantile(profile, 0.1)
 
 
 @jax.jit

@@ -25,6 +25,11 @@ class Unknowns(NamedTuple):
     forward: Any
 
 
+def unpacked(params: Any) -> tuple:
+    """The field's parameters, and then the forward model's if it has any."""
+    return params if isinstance(params, Unknowns) else (params,)
+
+
 class Problem(Pytree):
     """The objective `loss(forward(field(params))) + weight · prior(field(params))`.
 
@@ -42,7 +47,7 @@ class Problem(Pytree):
 
     def predict(self, params: Any) -> Array:
         """The data that the field's scene would give."""
-        own, *unknowns = params if isinstance(params, Unknowns) else (params,)
+        own, *unknowns = unpacked(params)
         return self.forward(self.field(own), *unknowns)
 
     def __call__(self, params: Any, step: Array) -> Array:
@@ -51,7 +56,7 @@ class Problem(Pytree):
             part.draw(step) if part is not None and hasattr(part, "draw") else part
             for part in (self.forward, self.loss, self.prior)
         )
-        own, *unknowns = params if isinstance(params, Unknowns) else (params,)
+        own, *unknowns = unpacked(params)
         scene, penalty = self.field.relaxed(own) if hasattr(self.field, "relaxed") else (self.field(own), 0.0)
         value = loss(forward(scene, *unknowns)) + penalty  # type: ignore[misc]
         return value if prior is None else value + self.weight * prior(scene)

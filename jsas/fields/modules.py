@@ -139,6 +139,15 @@ class Pixels(nn.Module):
         )
 
 
+def _from_levels(module: Any, coordinates: Array, levels: Sequence[tuple[Sequence[int], Sequence[int]]]) -> Array:
+    """A small network on features interpolated from each level, given as its grid's shape and its table's."""
+    features = []
+    for level, (shape, rows) in enumerate(levels):
+        table = module.param(f"level_{level}", nn.initializers.normal(1e-2), (*rows, module.features))
+        features.append(interpolate(table, coordinates, shape))
+    return _head(nn.relu(nn.Dense(module.width)(jnp.concatenate(features, -1))), module.output, module.channels)
+
+
 class GridMLP(nn.Module):
     """A small network on features from grids whose resolution halves from `shape` downwards.
 
@@ -156,12 +165,8 @@ class GridMLP(nn.Module):
     @nn.compact
     def __call__(self, coordinates: Array) -> Array:
         """[..., d] to [..., channels]."""
-        levels = []
-        for level in range(self.levels):
-            shape = [-(-(n - 1) // 2**level) + 1 for n in self.shape]
-            table = self.param(f"level_{level}", nn.initializers.normal(1e-2), (*shape, self.features))
-            levels.append(interpolate(table, coordinates))
-        return _head(nn.relu(nn.Dense(self.width)(jnp.concatenate(levels, -1))), self.output, self.channels)
+        shapes = [[-(-(n - 1) // 2**level) + 1 for n in self.shape] for level in range(self.levels)]
+        return _from_levels(self, coordinates, [(shape, shape) for shape in shapes])
 
 
 class HashGrid(nn.Module):
@@ -182,14 +187,8 @@ class HashGrid(nn.Module):
     @nn.compact
     def __call__(self, coordinates: Array) -> Array:
         """[..., d] to [..., channels]."""
-        levels = []
-        for level, nodes in enumerate(np.geomspace(np.minimum(self.shape, 4), self.shape, self.levels)):
-            shape = nodes.round().astype(int).tolist()
-            size = min(math.prod(shape), self.rows), self.features
-            levels.append(
-                interpolate(self.param(f"level_{level}", nn.initializers.normal(1e-2), size), coordinates, shape)
-            )
-        return _head(nn.relu(nn.Dense(self.width)(jnp.concatenate(levels, -1))), self.output, self.channels)
+        shapes = np.geomspace(np.minimum(self.shape, 4), self.shape, self.levels).round().astype(int).tolist()
+        return _from_levels(self, coordinates, [(shape, [min(math.prod(shape), self.rows)]) for shape in shapes])
 
 
 class DeepImagePrior(nn.Module):

@@ -78,7 +78,7 @@ class Echoes(Data):
         loaded = pings.load(recording)
         sonar, valid = loaded.sonar, loaded.measured.astype(np.float32)
         samples = slice(0, sonar.samples) if forward else pings.window(sonar, grid)
-        scaled, peak = _over_peak(loaded.echoes)
+        scaled, peak = pings.over_peak(loaded.echoes)
         whitener = spectra.whitener(scaled, sonar, valid)
         sonar = pings.cropped(sonar, samples)
         reached = valid[:, None] * pings.reached(sonar, grid)
@@ -150,12 +150,6 @@ def _loud(echoes: Array) -> Array:
     """[1, samples]: whether their mean power, or that of a sample nearby, is over twice the quietest tenth's."""
     profile = jnp.convolve(losses.power(echoes).mean(0), np.ones(min(9, echoes.shape[1]), np.float32), "same")
     return profile[None] > 2 * jnp.quantile(profile, 0.1)
-
-
-@jax.jit
-def _over_peak(echoes: Array) -> tuple[Array, Array]:
-    peak = jnp.maximum(jnp.abs(echoes).max(), 1e-30)
-    return echoes / peak, peak
 
 
 @jax.jit
@@ -243,7 +237,7 @@ def _spectrum(values: Array, mask: Array, kernel: Array) -> tuple[Whiten, Array,
     offset = fourier.fft(mask, *mask.shape) * weights
     whiten, (scaled, peak) = (
         Whiten(mask, weights, offset / jnp.linalg.norm(offset)),
-        _over_peak(jnp.where(mask, values, 0)),
+        pings.over_peak(jnp.where(mask, values, 0)),
     )
     level = jnp.sqrt(losses.power(scaled).mean() + 1e-30)
     return whiten, whiten(scaled / level), peak * level

@@ -33,13 +33,10 @@ class Fitted(NamedTuple):
         """The scene through `operator(grid, aspect, response)`, in the units of the input."""
         assert self.model is not None
         forward = operator(self.model.grid, self.model.choice.aspect, self.model.choice.response)
-        return _predict(
+        return models.predict(
             self.model.problem.replace(forward=models.Turned(forward, self.model.amplitude * self.data.unit)),
             self.params,
         )
-
-
-_predict = jax.jit(train.Problem.predict)
 
 
 @partial(jax.jit, static_argnums=(4, 5))
@@ -61,7 +58,7 @@ def _scene(field: Any, params: Any, size: Array, angles: Array | None, parts: tu
 def result_of(data: Data, model: Model, fit: train.Fit, weight: Any) -> Result:
     """The scene on the user's grid and in the input's units, and the settings that gave it."""
     choice = model.choice
-    own, *unknowns = fit.params if isinstance(fit.params, train.Unknowns) else (fit.params,)
+    own, *unknowns = train.unpacked(fit.params)
     size = jnp.abs(model.amplitude) * data.unit
     scene, harmonics, field, params = _scene(model.problem.field, own, size, model.angles, model.parts, choice.margin)
     settings: dict[str, Any] = {

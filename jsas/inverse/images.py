@@ -128,7 +128,7 @@ def _heard(image: Image, source: Recording) -> Image:
     """With the response that the echoes show. A PSF holds the pulse twice, so each takes its square root."""
     loaded = pings.load(source)
     echoes = loaded.echoes[:, pings.window(loaded.sonar, image.grid)]
-    echoes, weights = echoes / jnp.maximum(jnp.abs(echoes).max(), 1e-30), loaded.measured.astype(np.float32)
+    echoes, weights = pings.over_peak(echoes)[0], loaded.measured.astype(np.float32)
     taps = spectra.response(echoes, loaded.sonar, weights, spectra.flat(loaded.sonar), 0.5)
     assert image.sonar is not None
     return image.replace(sonar=operators.Filter(taps).within(image.sonar))

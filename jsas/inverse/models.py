@@ -203,6 +203,9 @@ def pose(
     )
 
 
+predict = jax.jit(train.Problem.predict)
+
+
 class Turned(operators.Operator):
     """An operator on the scene times a complex amplitude."""
 

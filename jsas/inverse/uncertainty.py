@@ -27,7 +27,7 @@ NINETY = 1.645  # standard deviations that hold nine tenths of a normal distribu
 def _linear(model: Model, params: Any) -> tuple[Any, Array]:
     """The model's problem as the solver needs it, and its scene [looks, *shape]."""
     problem: Any = model.problem
-    own, *unknowns = params if isinstance(params, train.Unknowns) else (params,)
+    own, *unknowns = train.unpacked(params)
     scene = jax.jit(type(problem.field).__call__)(problem.field, own).reshape(-1, *model.grid.shape)
     adaptive = isinstance(model.optimizer(1), Reweighting)
     prior = problem.prior if adaptive else priors.Adaptive(looks=model.angles is not None)
@@ -101,7 +101,7 @@ def assess(
     ratio = power(problem.replace(forward=there), errors, missing.valid) / (
         power(problem, tested, term.weights * held) + 1e-30
     )
-    residual = term.weights * losses.power(_heard_once(model.problem, params) - term.target)
+    residual = term.weights * losses.power(models.predict(model.problem, params) - term.target)
     floor = min(float(residual.sum() / (term.weights * losses.power(term.target)).sum()), best.errors.sum())
     return width.astype(np.float32), float(10 * np.log10(floor + min(ratio, 1) * (best.errors.sum() - floor)))
 
@@ -109,6 +109,3 @@ def assess(
 @jax.jit
 def _heard(problem: Any, draws: Array) -> Array:
     return losses.power(jax.lax.map(lambda draw: seen(problem, draw), draws)).mean(0)
-
-
-_heard_once = jax.jit(train.Problem.predict)

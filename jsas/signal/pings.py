@@ -56,6 +56,13 @@ def load(recording: Recording, rows: np.ndarray | None = None, count: int | None
     return Recording(echoes, recording.sonar.select(padded), real)
 
 
+@jax.jit
+def over_peak(echoes: Array) -> tuple[Array, Array]:
+    """Scaled to a peak of 1, so that their powers suit float32 in any unit; and that peak."""
+    peak = jnp.maximum(jnp.abs(echoes).max(), 1e-30)
+    return echoes / peak, peak
+
+
 def window(sonar: Sonar, grid: Grid, margin: int = 8) -> slice:
     """The samples that echoes from the grid can touch. Its length is rounded up, so that it seldom changes."""
     earliest, latest = geometry.reach(sonar, grid)

@@ -175,9 +175,7 @@ def focus(
     own = full.replace(outward=full.outward[rows], basis=full.basis[rows])
     # On coarse pixels, sharpness would reward moving peaks onto them. On a map, float32 would lose the corrections.
     fine = grid.subdivided(planning.refinement(loaded.sonar, grid, 2))
-    whole = Imaging(
-        loaded.echoes / (jnp.abs(loaded.echoes).max() + 1e-30), fine.moved(shift), loaded.sonar.moved(shift), own
-    )
+    whole = Imaging(pings.over_peak(loaded.echoes)[0], fine.moved(shift), loaded.sonar.moved(shift), own)
     zero: dict[str, Array] = {
         name: np.zeros(full.basis.shape[1:] if name == "track" else (), np.float32) for name in solve
     }

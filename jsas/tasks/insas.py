@@ -129,8 +129,8 @@ class Posed(NamedTuple):
 def problem(sweep: interpolation.Sweep, known: Array, loaded: Recording, samples: slice, **choices: Any) -> Posed:
     """The fit to the `known` pings of a sweep, over some of their samples."""
     own, sonar, turns = Options(**choices), loaded.sonar, sweep.turns
-    echoes = loaded.echoes[:, samples]
-    (rows, length), peak = echoes.shape, jnp.maximum(jnp.abs(echoes).max(), 1e-30)
+    echoes, peak = pings.over_peak(loaded.echoes[:, samples])
+    rows, length = echoes.shape
     cycles = np.abs(np.subtract(sonar.band(), float(sonar.carrier))).mean() * length / float(sonar.sample_rate)
     spacing = max(float(np.median(np.diff(np.sort(turns[known])))), 1e-6)
     angle = 1 / spacing / 9 if own.kappa_angle is None else own.kappa_angle
@@ -146,9 +146,7 @@ def problem(sweep: interpolation.Sweep, known: Array, loaded: Recording, samples
     triples = np.pad(np.sort(turns), 1, "wrap" if sweep.closed else "edge")[
         np.arange(len(turns))[:, None] + np.arange(3)
     ]
-    forward = Residuals(
-        echoes / peak, np.pad(turns[known], (0, rows - int(known.sum()))), known.sum(), keys[1], own.batch
-    )
+    forward = Residuals(echoes, np.pad(turns[known], (0, rows - int(known.sum()))), known.sum(), keys[1], own.batch)
     prior = VarianceChange(triples, keys[2], length) if traced(own.variance_weight) or own.variance_weight else None
     posed = train.Problem(
         Network(field, length),

@@ -122,7 +122,7 @@ def operators() -> Iterator[dict]:
         "basebanded": (grid, sonar.replace(pulse=np.asarray(jsas.lfm(carrier=20e3)), carrier=np.array(20e3))),
         "beam and spreading": (
             grid,
-            sonar.replace(beam=jsas.Beam(jsas.geometry.left_of_track(sonar.tx), 1.0, 1.0), spreading=True),
+            sonar.replace(beam=jsas.Beam(sonar.course() + np.pi / 2, 1.0, 1.0), spreading=True),
         ),
         "volume": (jsas.Grid.from_extent((-0.3, 0.3), (-0.3, 0.3), (side // 4, side // 4, 16), (0, 0.1)), sonar),
         "loose points": (jsas.Points.create(np.random.default_rng(0).uniform(-0.3, 0.3, (side**2, 3))), sonar),

@@ -20,6 +20,7 @@ OVERWRITE = flags.DEFINE_bool("overwrite", False, "Replace files in that folder 
 SEED = flags.DEFINE_integer("seed", 0, "For scenes, noise and first parameters.")
 RECORDING = flags.DEFINE_string("recording", None, "A real turntable folder, for the parts that need one.")
 BACKGROUND = flags.DEFINE_string("background", None, "Its background folder.")
+SCENES = "points", "target", "rocks", "ripples", "can"  # those that suit a turntable
 WRITTEN = ".csv", ".md", ".png", ".pdf", ".h5"
 
 

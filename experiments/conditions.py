@@ -10,7 +10,7 @@ import jsas
 from jsas.tasks import synthetic
 
 PIXELS = flags.DEFINE_integer("pixels", 129, "Along each side, 2 mm apart.")
-SCENES = flags.DEFINE_list("scenes", list(jsas.scenes.NAMES), "Built-in scenes, over which scores are averaged.")
+SCENES = flags.DEFINE_list("scenes", list(common.SCENES), "Built-in scenes, over which scores are averaged.")
 METHODS = flags.DEFINE_list("methods", list(jsas.tasks.methods("DECONVOLVERS")), "The methods to compare.")
 NETWORK_STEPS = flags.DEFINE_integer("network_steps", 400, "For inr and dip.")
 

@@ -7,7 +7,7 @@ import jsas
 from jsas.tasks import synthetic
 
 PIXELS = flags.DEFINE_integer("pixels", 100, "Along each side, 2 mm apart.")
-SCENES = flags.DEFINE_list("scenes", list(jsas.scenes.NAMES), "Built-in scenes.")
+SCENES = flags.DEFINE_list("scenes", list(common.SCENES), "Built-in scenes.")
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ def main() -> None:
                     "error put in": error,
                     "focusing": stage,
                     "speed less logged (m/s)": ", ".join(f"{speed:z.2f}" for speed in speeds),
-                    "held-out (dB)": ", ".join(f"{own.held_out_error[k]:.1f}" for own in found),
+                    "held-out (dB)": ", ".join(f"{own.held_out_error[k]:.1f}" for own in found if own.held_out_error),
                     "coherence of microphones": round(jsas.metrics.coherence(*images), 3),
                     "coherence with logged": round(jsas.metrics.coherence(images[0], logged), 3),
                 }

@@ -12,9 +12,7 @@ from jsas.io import lpips
 from jsas.signal import pings
 from jsas.tasks import insas, interpolation, missing, synthetic
 
-SCENES = flags.DEFINE_list(
-    "scenes", list(jsas.scenes.NAMES), "Built-in scenes. An empty list leaves only the real part."
-)
+SCENES = flags.DEFINE_list("scenes", list(common.SCENES), "Built-in scenes. An empty list leaves only the real part.")
 ANGLE_STEPS = flags.DEFINE_list("angle_steps", "4,8,12,16,20", "Keep every Nth ping.")
 WEIGHTS = flags.DEFINE_list("weights", "0,0.2,0.4,0.6,0.8,1", "On the variance regulariser.")
 STEPS = flags.DEFINE_integer("steps", insas.Options.steps, "Of Adam.")

@@ -25,7 +25,7 @@ def recording_of(name: str, grid: jsas.Grid, sonar: jsas.Sonar) -> jsas.Recordin
 def main() -> None:
     """For each step, the bandwidths are picked by the truth on the first scene, and used on all."""
     grid, sonar = common.square(0.08, SIDE), synthetic.turntable(360)
-    recordings = [recording_of(name, grid, sonar) for name in jsas.scenes.NAMES[: common.size(None, 1)]]
+    recordings = [recording_of(name, grid, sonar) for name in common.SCENES[: common.size(None, 1)]]
 
     def run(recording: jsas.Recording, step: int, method: str, **choices: Any) -> tuple[float, dict]:
         result = jsas.tasks.fill(recording.keeping(missing.every(360, step)), grid, method, **choices)

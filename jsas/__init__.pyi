@@ -14,6 +14,7 @@ from . import scenes as scenes
 from . import search as search
 from . import signal as signal
 from . import tasks as tasks
+from . import tracks as tracks
 from . import train as train
 from . import waveform as waveform
 from .errors import InputError as InputError
@@ -31,6 +32,7 @@ from .recording import Recording as Recording
 from .result import Result as Result
 from .sonar import Beam as Beam
 from .sonar import Sonar as Sonar
-from .sonar import circular_track as circular_track
-from .sonar import straight_track as straight_track
+from .tracks import circular_track as circular_track
+from .tracks import straight_track as straight_track
 from .waveform import lfm as lfm
+from .weighting import Weighting as Weighting

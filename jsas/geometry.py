@@ -1,16 +1,32 @@
 """What a track can see and resolve, worked out on the host in float64."""
 
-import itertools
+from typing import NamedTuple
 
 import numpy as np
 
+from jsas import tracks
 from jsas.grid import Grid
-from jsas.pytree import Array
-from jsas.sonar import Sonar
+from jsas.sonar import Beam, Sonar
+
+
+def aligned(sonar: Sonar, grid: Grid) -> tuple[Sonar, Grid]:
+    """Both as they are along the grid's own axes, which are then the world's."""
+    if grid.frame is None:
+        return sonar, grid
+    return sonar.moved(-grid.frame.world("origin")).turned(-float(grid.frame.angle)), grid.replace(frame=None)
+
+
+def facing(sonar: Sonar, grid: Grid) -> Sonar:
+    """With a beam whose side was only assumed turned to that on which the grid lies, ping by ping."""
+    if not (sonar.beam and sonar.beam.either_side):
+        return sonar
+    heading = np.asarray(sonar.beam.heading)
+    behind = (tracks.plan(centre(grid) - sonar.world("tx")) * np.exp(-1j * heading)).real < 0
+    return sonar.replace(beam=sonar.beam.replace(heading=heading - np.pi * behind, either_side=False))
 
 
 def delays(sonar: Sonar, point: np.ndarray) -> np.ndarray:
-    """The sample [pings], with its fraction, at which the echo of a point in world coordinates starts."""
+    """The sample [pings], with its fraction, at which a still sonar hears the echo of a point start."""
     return as_samples(sonar, np.linalg.norm(np.subtract(sonar.world_tracks(), point), axis=2).sum(0))
 
 
@@ -21,11 +37,12 @@ def as_samples(sonar: Sonar, path: np.ndarray) -> np.ndarray:
 
 def reach(sonar: Sonar, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
     """Bounds [pings] on the earliest and the latest sample at which an echo from the grid starts."""
-    low, high = grid.world_bounds()
-    tracks = np.stack(sonar.world_tracks())
-    nearest = np.linalg.norm(tracks - tracks.clip(low, high), axis=2).sum(0)
-    corners = itertools.product(*zip(low, high, strict=True))
-    return as_samples(sonar, nearest), np.max([delays(sonar, np.array(corner)) for corner in corners], 0)
+    sonar, grid = aligned(sonar, grid)
+    (low, high), sensors = grid.world_bounds(), np.stack(sonar.world_tracks())
+    nearest = np.linalg.norm(sensors - sensors.clip(low, high), axis=2).sum(0)
+    farthest = np.linalg.norm(sensors[:, None] - grid.corners()[:, None], axis=3).sum(0).max(0)
+    mach = 0 if sonar.velocity is None else np.linalg.norm(sonar.velocity, axis=1) / np.asarray(sonar.sound_speed)
+    return as_samples(sonar, nearest / (1 + mach)), as_samples(sonar, farthest / (1 - mach))
 
 
 def look_vectors(sonar: Sonar, point: np.ndarray) -> np.ndarray:
@@ -43,13 +60,57 @@ def look_angles(sonar: Sonar, point: np.ndarray) -> np.ndarray:
     return np.arctan2(look[:, 1], look[:, 0])
 
 
-def aperture(angles: np.ndarray) -> tuple[float, float]:
-    """The start and the length, rad, of the shortest arc that holds the angles; 2π long if no gap stands out."""
-    ordered = np.unique(angles % (2 * np.pi))
-    gaps = np.diff(ordered, append=ordered[0] + 2 * np.pi)
-    if gaps.max() < np.pi / 2 and gaps.max() <= 3 * np.median(gaps[gaps > gaps.mean() / 10]):
-        return float(ordered[0]), 2 * np.pi
-    return float(ordered[(gaps.argmax() + 1) % len(gaps)]), float(2 * np.pi - gaps.max())
+class PhaseCentres(NamedTuple):
+    """Of a sonar that travels.
+
+    Attributes:
+      along: [pings], m along the track.
+      array: the distance between those of one transmission, m; 0 unless its receivers lie along the track.
+    """
+
+    along: np.ndarray
+    array: float
+
+
+def phase_centres(sonar: Sonar) -> PhaseCentres | None:
+    """None unless the transmitter moves, and takes its receivers with it."""
+    (tx, rx), firings = map(tracks.plan, sonar.world_tracks()), sonar.transmissions()
+    first = np.unique(firings, return_index=True)[1]
+    steps, arms = np.diff(tx[first]), rx - tx
+    middles = (np.bincount(firings, arms.real) + 1j * np.bincount(firings, arms.imag)) / np.bincount(firings)
+    if not steps.any() or np.median(abs(np.diff(middles))[steps != 0] / abs(steps[steps != 0])) > 0.5:
+        return None
+    ahead = np.exp(-1j * sonar.course())
+    travel = np.cumsum(
+        np.append(0, abs((steps * np.sqrt(ahead[first][1:] / ahead[first][:-1]) * ahead[first][:-1]).real))
+    )
+    along = travel[firings] + (arms * ahead).real / 2
+    order = np.lexsort((along, firings))
+    gaps = np.diff(along[order])[np.diff(firings[order]) == 0]
+    gaps = gaps[gaps > float(np.mean(sonar.sound_speed)) / sonar.band()[1] / 20]
+    return PhaseCentres(along, float(np.median(gaps)) if len(gaps) else 0.0)
+
+
+def is_straight(sonar: Sonar) -> bool:
+    """Whether the track keeps to about one direction, or its reverse."""
+    return bool(abs(np.exp(2j * sonar.course()).mean()) > 0.97) and tracks.circle_of(sonar.world("tx")) is None
+
+
+def sampled_sine(sonar: Sonar) -> float:
+    """λ / (4 · spacing): that of the widest angle off broadside that a straight track samples. For any other, 1."""
+    if (centres := phase_centres(sonar)) is None or not is_straight(sonar):
+        return 1.0
+    gaps = np.diff(np.sort(centres.along))
+    spacing = np.median(gaps[gaps > max(centres.array, gaps.mean()) / 20])
+    return min(float(np.mean(sonar.sound_speed) / np.mean(sonar.band()) / (4 * spacing)), 1.0)
+
+
+def as_imaged(sonar: Sonar, point: np.ndarray) -> Sonar:
+    """With a field of view that stands for the aperture of an image about a point, if it has no beam of its own."""
+    if sonar.beam is not None or (edge := sampled_sine(sonar)) >= 1:
+        return sonar
+    beam = Beam(sonar.course() + np.pi / 2, field_of_view=2 * np.arcsin(edge), either_side=True)
+    return facing(sonar.replace(beam=beam), Grid.from_axes(point[:1], point[1:2]))
 
 
 def in_beam(sonar: Sonar, rays: np.ndarray, widths: float) -> np.ndarray:
@@ -57,8 +118,7 @@ def in_beam(sonar: Sonar, rays: np.ndarray, widths: float) -> np.ndarray:
     if sonar.beam is None:
         return np.ones(rays.shape[:-1], bool)
     off_axis = np.angle((rays[..., 0] + 1j * rays[..., 1]) * np.exp(-1j * np.asarray(sonar.beam.heading)))
-    width = min(float(sonar.beam.tx_width), float(sonar.beam.rx_width))
-    return abs(off_axis) <= min(widths * width, float(sonar.beam.field_of_view) / 2)
+    return abs(off_axis) <= min(widths * sonar.beam.width, float(sonar.beam.field_of_view) / 2)
 
 
 def spectral_support(sonar: Sonar, point: np.ndarray) -> np.ndarray:
@@ -80,13 +140,4 @@ def resolution(sonar: Sonar, point: np.ndarray) -> np.ndarray:
 
 def centre(grid: Grid) -> np.ndarray:
     """The middle of a grid [3], in world coordinates."""
-    return grid.world_bounds().mean(0)
-
-
-def left_of_track(tx: Array) -> np.ndarray:
-    """The heading [pings], rad, that is 90° to the left of travel: inwards, on a counter-clockwise circle."""
-    moved = np.concatenate([[True], np.diff(tx[:, :2], axis=0).any(1)])  # receivers may share a transmission
-    stops = tx[moved, 0] + 1j * tx[moved, 1]
-    if len(stops) < 3:
-        return np.full(len(tx), np.angle(stops[-1] - stops[0]) + np.pi / 2)
-    return np.angle(np.gradient(stops, edge_order=2))[np.cumsum(moved) - 1] + np.pi / 2
+    return grid.corners().mean(0)

@@ -31,6 +31,15 @@ def device_count() -> int:
     return mesh.shape[AXIS] if AXIS in mesh.auto_axes else 1
 
 
+def alike(*operands: Array) -> list[Array]:
+    """Under `shard_map`, makes the operands vary over the same axes. Gradients are silently wrong otherwise."""
+    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
+    union = frozenset().union(*varying)
+    return [
+        jax.lax.pcast(x, tuple(sorted(union - own)), to="varying") for x, own in zip(operands, varying, strict=True)
+    ]
+
+
 def pad_rows(rows: Any, mode: str = "edge") -> Any:
     """Lengthens the first axis of every leaf to a multiple of the device count."""
     return jax.tree.map(lambda x: jnp.pad(x, [(0, -len(x) % device_count())] + [(0, 0)] * (x.ndim - 1), mode), rows)

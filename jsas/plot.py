@@ -5,16 +5,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 from jsas import waveform
 from jsas.errors import InputError
 from jsas.io import writing
+from jsas.io.maps import BELOW
 from jsas.recording import Image, Recording
-from jsas.signal import conditioning
+from jsas.signal import conditioning, levels
 
 PANEL = 3.2  # inches
+THIN = 3  # length over width, past which panels are stacked and take the whole page
+FOLD = 8  # and past which they are cut into rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,14 +28,29 @@ class Style:
     Attributes:
       decibels: the range shown below the peak, or None for a linear scale.
       normalise: divide each panel by its own peak first, for images in different units.
+      colormap: one of Matplotlib's; by default viridis, or with `median` gray.
+      median: refer each panel to its own median, as suits a seabed, with two fifths of the range below that.
     """
 
     decibels: float | None = None
     normalise: bool = False
+    colormap: str | None = None
+    median: bool = False
+
+    def __post_init__(self) -> None:
+        if self.colormap is not None and self.colormap not in matplotlib.colormaps:
+            raise InputError(f"there is no colour map {self.colormap!r}. Choose one of Matplotlib's, such as copper.")
 
     def levels(self, images: Sequence[np.ndarray]) -> tuple[list[np.ndarray], tuple[float, float], str]:
         """The values to draw, their limits, and the words for them."""
         sizes = [abs(np.asarray(values)).astype(float) for values in images]
+        if self.median:
+            limits = -BELOW * (span := self.decibels or 40), (1 - BELOW) * span
+            return (
+                [(20 * np.log10(size / levels.median(size) + 1e-30)).clip(*limits) for size in sizes],
+                limits,
+                "dB above the median",
+            )
         sizes = [size / (size.max() or 1) for size in sizes] if self.normalise else sizes
         peak = max(size.max() for size in sizes) or 1.0
         if self.decibels is None:
@@ -59,36 +78,63 @@ def _views(title: str, image: Image) -> list[tuple[str, np.ndarray, dict[str, np
     ]
 
 
+def _folded(title: str, values: np.ndarray, axes: dict[str, np.ndarray]) -> list[tuple]:
+    """A view that is long and thin, laid on its side and cut into rows."""
+    if np.ptp(_edges([*axes.values()][1])) > np.ptp(_edges(next(iter(axes.values())))):
+        values, axes = values.T, dict(reversed(axes.items()))
+    (along, places), (across, others) = axes.items()
+    count = min(int(np.ceil(np.sqrt(np.ptp(_edges(places)) / np.ptp(_edges(others)) / FOLD) - 0.2)), len(places), 8)
+    parts = np.array_split(np.arange(len(places)), max(count, 1))
+    return [(title * (not k), values[:, own], {along: places[own], across: others}) for k, own in enumerate(parts)]
+
+
 def panels(
-    images: Mapping[str, Image], style: Style | None = None, columns: int | None = None, cut: Any = None
+    images: Mapping[str, Image] | Sequence[tuple[str, Image]],
+    style: Style | None = None,
+    columns: int | None = None,
+    cut: Any = None,
 ) -> Figure:
     """Images side by side under their titles. `cut` = ("y", 0.02) adds a plot of each along that line."""
-    views = [view for title, image in images.items() for view in _views(title, image)]
-    unit = "m" if any(image.placed for image in images.values()) else "pixels"
-    levels, limits, label = (style or Style()).levels([values for _, values, _ in views])
-    columns = columns or (3 if len(views) > len(images) else len(views) if len(views) <= 4 else 4)
-    rows, spans = -(-len(views) // columns), [np.ptp(_edges(axis)) for axis in views[0][2].values()]
-    shape = float(np.clip(spans[1] / spans[0], 0.4, 1.6))
+    titled, style = list(images.items() if isinstance(images, Mapping) else images), style or Style()
+    views = [view for title, image in titled for view in _views(title, image)]
+    unit = "m" if any(image.placed for _, image in titled) else "pixels"
+    shown, limits, label = style.levels([values for _, values, _ in views])
+    views = [(title, own, axes) for (title, _, axes), own in zip(views, shown, strict=True)]
+    spans = [np.ptp(_edges(axis)) for axis in views[0][2].values()]
+    if thin := max(spans) > THIN * min(spans) and len(views) == len(titled) and min(shown[0].shape) > 1 and not columns:
+        views, columns = [part for view in views for part in _folded(*view)], 1
+        spans = [np.ptp(_edges(axis)) for axis in views[0][2].values()]
+    columns = columns or (3 if len(views) > len(titled) else len(views) if len(views) <= 4 else 4)
+    rows, width = -(-len(views) // columns), 4 * PANEL if thin else PANEL
+    shape = float(np.clip(spans[1] / spans[0], 0.05 if thin else 0.4, 1.6)) * width / PANEL
     figure = Figure(
-        (PANEL * columns + 1.2, PANEL * (shape * rows + 0.6 * bool(cut)) + 0.3 * rows + 0.3), layout="constrained"
+        (width * columns + 1.2, PANEL * (shape * rows + 0.6 * bool(cut)) + (0.3 + 0.4 * thin) * rows + 0.3),
+        layout="constrained",
     )
+    colours, turned = style.colormap or ("gray" if style.median else "viridis"), "′" * bool(titled[0][1].grid.frame)
     cells = figure.add_gridspec(rows + bool(cut), columns, height_ratios=[shape] * rows + [0.5] * bool(cut))
     lines, drawn = figure.add_subplot(cells[-1, :]) if cut else None, []
-    for k, ((title, _, axes), level) in enumerate(zip(views, levels, strict=True)):
+    for k, (title, level, axes) in enumerate(views):
         panel, (across, up) = figure.add_subplot(cells[divmod(k, columns)]), axes
         extent = (*_edges(axes[across]), *_edges(axes[up]))
-        drawn.append(panel.imshow(level, "viridis", vmin=limits[0], vmax=limits[1], origin="lower", extent=extent))
+        drawn.append(panel.imshow(level, colours, vmin=limits[0], vmax=limits[1], origin="lower", extent=extent))
         panel.set(
-            xlabel=f"{across} ({unit})", ylabel=f"{up} ({unit})", xlim=sorted(extent[:2]), ylim=sorted(extent[2:])
+            xlabel=f"{across}{turned} ({unit})",
+            ylabel=f"{up}{turned} ({unit})",
+            xlim=sorted(extent[:2]),
+            ylim=sorted(extent[2:]),
         )
         panel.set_title(title, fontsize=10, parse_math=False)
-        panel.locator_params(nbins=5)
-        if lines is not None and "z" not in axes:
+        panel.locator_params("x", nbins=10 if thin else 5)
+        panel.locator_params("y", nbins=3 if thin else 5)
+        if lines is not None and "z" not in axes and min(_edges(axes[cut[0]])) <= cut[1] <= max(_edges(axes[cut[0]])):
             along, nearest = across if cut[0] == up else up, int(abs(axes[cut[0]] - cut[1]).argmin())
             lines.plot(axes[along], level.take(nearest, int(cut[0] == across)), linewidth=1)
             lines.lines[-1].set_label(" " + title.split("\n")[0])
             lines.set(xlabel=f"{along} ({unit}), at {cut[0]} = {axes[cut[0]][nearest]:.6g}", ylabel=label.split(" ")[0])
             (panel.axhline if cut[0] == up else panel.axvline)(cut[1], color="white", linewidth=0.5, linestyle=":")
+    if frame := titled[0][1].grid.frame:
+        figure.supxlabel(f"x′ and y′ are {frame}", fontsize=9)
     if lines is not None and lines.lines:
         for text in lines.legend(fontsize=8).get_texts():
             text.set_parse_math(False)

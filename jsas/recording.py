@@ -1,6 +1,5 @@
 """Data, together with the sonar that made it."""
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Inexact
 
@@ -8,6 +7,7 @@ from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.pytree import Array, Pytree, brief, traced
 from jsas.sonar import Sonar
+from jsas.weighting import Weighting
 
 
 def _mask(mask: Array, pings: int) -> Array:
@@ -45,8 +45,7 @@ class Recording(Pytree):
             raise InputError(f"`echoes` is {brief(echoes)}, but the sonar has {shape[0]} pings of {shape[1]} samples.")
         if self.sonar.basebanded and echoes.dtype.kind != "c":
             raise InputError("a carrier or a complex pulse means basebanded data, but `echoes` is real. Correct one.")
-        if not all(traced(leaf) or np.isfinite(leaf).all() for leaf in jax.tree.leaves(self.sonar)):
-            raise InputError("the sonar has a NaN or an infinity. Correct it, or leave that ping out with `select`.")
+        self.sonar.check_finite()
         return self.replace(echoes=echoes, measured=_mask(measured, shape[0]))
 
     def __repr__(self) -> str:
@@ -75,12 +74,14 @@ class Image(Pytree):
       grid: its pixel centres.
       sonar: the pings that made it, if they are known.
       mask: the pixels that hold data, or None for all.
+      weighting: of those pings, or None if they were simply summed.
     """
 
     values: Inexact[Array, " *shape"]
     grid: Grid
     sonar: Sonar | None = None
     mask: Bool[Array, " *shape"] | None = None
+    weighting: Weighting | None = None
 
     @classmethod
     def bare(cls, values: Array) -> "Image":
@@ -103,4 +104,4 @@ class Image(Pytree):
     @property
     def placed(self) -> bool:
         """Whether its axes are in metres. Those of a bare array only count its pixels."""
-        return self.sonar is not None or not np.array_equal(self.grid.x, np.arange(len(self.grid.x)))
+        return bool(self.sonar or self.grid.frame) or not np.array_equal(self.grid.x, np.arange(len(self.grid.x)))

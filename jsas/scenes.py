@@ -59,7 +59,19 @@ def _can(z: Plane, _: np.random.Generator) -> np.ndarray:
     return 1.0 * (abs(abs(z - centre) - 0.33) < 0.015) + 0.5 * (abs(abs(z - centre - 0.12j) - 0.07) < 0.012)
 
 
-_SHAPES: dict[str, Callable] = {"target": _target, "rocks": _rocks, "ripples": _ripples, "can": _can}
+def _seabed(z: Plane, rng: np.random.Generator) -> np.ndarray:
+    """Rippled sand and a patch of mud, with boulders and a pipe whose shadows fall towards +y."""
+    scene = 0.1 * (1 + 0.4 * np.sin(2 * np.pi * 12 * (z * np.exp(1.1j)).real + 2 * _waves(z, rng, 0.7)))
+    scene *= 1 - 0.7 / (1 + np.exp(-4 * (_waves(z, rng, 0.5) - 1)))
+    shapes = [(complex(*rng.uniform(-0.8, 0.6, 2)), *rng.uniform(0.025, 0.06, 2)) for _ in range(6)]
+    for centre, width, depth in [*shapes, (0.1 - 0.3j, 0.25, 0.02)]:
+        x, y = (z - centre).real / width, (z - centre).imag / depth
+        scene = np.where((abs(x) < 1) & (y > 0) & (x**2 + (y * depth / 0.25) ** 2 < 1), 0, scene)
+        scene = np.where(x**2 + y**2 < 1, 0.6 - 0.4 * y, scene)
+    return scene
+
+
+_SHAPES: dict[str, Callable] = {"target": _target, "rocks": _rocks, "ripples": _ripples, "can": _can, "seabed": _seabed}
 NAMES = "points", *_SHAPES
 
 

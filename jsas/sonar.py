@@ -1,13 +1,13 @@
 """The sonar: where it was, what it sent, and how it listened."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Inexact
 from numpy.typing import ArrayLike
 
-from jsas import waveform
+from jsas import tracks, waveform
 from jsas.errors import InputError
 from jsas.pytree import Array, Placed, Pytree, finite, static, traced
 
@@ -18,22 +18,30 @@ class Beam(Pytree):
     Each has one smooth lobe, max(0, 1 - a (1 - cos θ))⁴ in amplitude, with `a` set by its width.
 
     Attributes:
-      heading: [pings], rad counter-clockwise from +x, of the beams' axis.
+      heading: [pings], rad counter-clockwise from +x, of the beams' axis. Given None, `Sonar.create` points it
+        to the left of the smoothed track, and the tasks turn it to the side where their grid lies.
       tx_width, rx_width: the full -3 dB widths, rad; 2π or more is omnidirectional.
       field_of_view: the full angle at the transmitter, rad, outside which a ping sees nothing.
+      either_side: whether the heading was only assumed, as above.
     """
 
-    heading: Float[Array, " pings"] | float
+    heading: Any
     tx_width: Float[Array, ""] | float = 2 * np.pi
     rx_width: Float[Array, ""] | float = 2 * np.pi
     field_of_view: Float[Array, ""] | float = 2 * np.pi
+    either_side: bool = static(default=False)
+
+    @property
+    def width(self) -> float:
+        """Of the narrower lobe, rad. On the host."""
+        return min(float(self.tx_width), float(self.rx_width))
 
 
 class Sonar(Placed):
     """Everything but the scene that decides the echoes. Build one with `Sonar.create`.
 
     Attributes:
-      tx, rx: m.
+      tx, rx: m, at time zero.
       sound_speed: m/s.
       start_time: s: the time of sample 0, counted from the pulse's first sample.
       pulse: as transmitted. A complex pulse means that pulse and echoes are basebanded.
@@ -43,6 +51,8 @@ class Sonar(Placed):
       beam: the directivity, or None for none.
       spreading: whether an echo weakens as 1 / (range from tx · range to rx), ranges in m.
       transmission: a number for the firing that each ping heard, or None to tell them by `tx`.
+      velocity: m/s: an echo of delay τ is received at rx + velocity · τ. None for a sonar that is still.
+      absorption: dB for each metre of path, or None for none.
     """
 
     PLACES = "tx", "rx"
@@ -57,6 +67,8 @@ class Sonar(Placed):
     beam: Beam | None = None
     spreading: bool = static(default=False)
     transmission: Float[Array, " pings"] | None = None
+    velocity: Float[Array, "pings 3"] | None = None
+    absorption: Float[Array, ""] | None = None
 
     @classmethod
     def create(
@@ -74,6 +86,8 @@ class Sonar(Placed):
         beam: Beam | None = None,
         spreading: bool = False,
         transmission: ArrayLike | None = None,
+        velocity: ArrayLike | None = None,
+        absorption: float | None = None,
     ) -> "Sonar":
         """From world coordinates on the host; `rx` defaults to `tx`, and scalars are repeated for each ping.
 
@@ -114,21 +128,35 @@ class Sonar(Placed):
 
         if (speeds := per_ping("sound_speed", sound_speed)).min() <= 0:
             raise InputError("`sound_speed` must be above 0. Give it in m/s.")
-        if beam is not None:
-            widths = [finite("beam", width) for width in (beam.tx_width, beam.rx_width, beam.field_of_view)]
-            if any(width.shape or width <= 0 for width in widths):
-                raise InputError("a beam's widths and field of view are one angle each, above 0. Give them in radians.")
-            beam = Beam(per_ping("heading", beam.heading), *widths)
         firings = None if transmission is None else per_ping("transmission", transmission)
-        pulse = pulse.astype(complex) if carrier else pulse
-        timing = speeds, per_ping("start_time", start_time), pulse, rate, centre
-        return cls(tx.copy(), rx.copy(), *timing, int(samples), beam, bool(spreading), firings).settled()
+        moving, loss = (
+            finite(k, 0 if v is None else v) for k, v in (("velocity", velocity), ("absorption", absorption))
+        )
+        if velocity is not None and moving.shape not in ((3,), (1, 3), tx.shape):
+            raise InputError(
+                f"`velocity` is {moving.shape}. Give x, y and z in m/s, once or for each of {len(tx)} pings."
+            )
+        if np.linalg.norm(np.atleast_1d(moving), axis=-1).max() > speeds.min() / 4:
+            raise InputError("`velocity` is over a quarter of the sound speed. Give the sonar's own motion, in m/s.")
+        if loss.shape or loss < 0:
+            raise InputError("`absorption` is one number, 0 or more. Give it in dB for each metre of path.")
+        timing = speeds, per_ping("start_time", start_time), pulse.astype(complex) if carrier else pulse, rate, centre
+        medium = np.broadcast_to(moving, tx.shape).copy() if moving.any() else None, loss if loss else None
+        sonar = cls(tx.copy(), rx.copy(), *timing, int(samples), None, bool(spreading), firings, *medium).settled()
+        if beam is None:
+            return sonar
+        widths = [finite("beam", width) for width in (beam.tx_width, beam.rx_width, beam.field_of_view)]
+        if any(width.shape or width <= 0 for width in widths):
+            raise InputError("a beam's widths and field of view are one angle each, above 0. Give them in radians.")
+        heading = sonar.course() + np.pi / 2 if beam.heading is None else per_ping("heading", beam.heading)
+        return sonar.replace(beam=Beam(heading, widths[0], widths[1], widths[2], beam.heading is None))
 
     def __repr__(self) -> str:
         if traced(self) or np.ndim(self.pulse) != 1:
             return super().__repr__()
         band = "{:.4g} to {:.4g} kHz".format(*np.divide(self.band(), 1e3))
         more = ", basebanded" * self.basebanded + ", beam" * bool(self.beam) + ", spreading" * self.spreading
+        more += ", moving" * (self.velocity is not None) + ", absorption" * (self.absorption is not None)
         return f"Sonar({self.pings} pings of {self.samples} samples at {self.sample_rate / 1e3:g} kHz; {band}{more})"
 
     @property
@@ -149,14 +177,44 @@ class Sonar(Placed):
         """tx and rx in world coordinates, as float64 on the host."""
         return self.world("tx"), self.world("rx")
 
+    def check_finite(self) -> None:
+        """Refuses a NaN or an infinity among its values on the host."""
+        for name, value in reversed(vars(self).items()):
+            if any(isinstance(x, np.ndarray | float) and not np.isfinite(x).all() for x in jax.tree.leaves(value)):
+                raise InputError(f"the sonar's `{name}` has a NaN or an infinity. Correct it, or `select` other pings.")
+
+    def ranges(self) -> tuple[float, float]:
+        """The nearest and farthest, m, from which a record holds a whole echo. On the host."""
+        times = np.mean(self.start_time) + np.array([0, max(self.samples - len(self.pulse), 1)]) / float(
+            self.sample_rate
+        )
+        near, far = float(np.mean(self.sound_speed)) * times.clip(0) / 2
+        return float(near), float(far)
+
+    def course(self) -> np.ndarray:
+        """The direction of travel [pings], rad from +x, smoothed over half the record's middle range. On the host."""
+        return tracks.course(*self.world_tracks(), sum(self.ranges()) / 4)
+
     def transmissions(self) -> np.ndarray:
         """Which firing [pings] each ping heard, numbered from 0 as they first appear. On the host.
 
-        Unless `transmission` says, pings with the same `tx` share one, wherever they lie in the recording.
+        Unless `transmission` says, pings with the same `tx` share one, wherever they lie in the recording. A pair of
+        positions that comes again belongs to a later one.
         """
-        labels = self.world("tx") if self.transmission is None else np.asarray(self.transmission)
-        _, first, which = np.unique(labels, axis=0, return_index=True, return_inverse=True)
-        return first.argsort().argsort()[which.ravel()]
+        if self.transmission is not None:
+            return tracks.numbered(np.asarray(self.transmission))
+        tx, rx = self.world_tracks()
+        return tracks.numbered(np.column_stack([tx, tracks.occurrences(tracks.numbered(np.hstack([tx, rx])))]))
+
+    def receivers(self) -> np.ndarray:
+        """Which receiver [pings] made each ping, numbered from 0 within its transmission. On the host."""
+        return tracks.occurrences(self.transmissions())
+
+    def turned(self, angle: float) -> "Sonar":
+        """Counter-clockwise about the z axis, by rad. On the host."""
+        vectors = {name: self.world(name) for name in ("tx", "rx", "velocity") if getattr(self, name) is not None}
+        beam = self.beam and self.beam.replace(heading=self.beam.heading + angle)
+        return self.replace(beam=beam, **{name: tracks.turned(own, angle) for name, own in vectors.items()})
 
     def moved(self, shift: np.ndarray) -> "Sonar":
         """By a vector [3], or one for each ping, on the host."""
@@ -164,27 +222,8 @@ class Sonar(Placed):
 
     def select(self, pings: Array | slice) -> "Sonar":
         """The same sonar with only some pings, given as indices, a mask or a slice."""
-        names = "tx", "rx", "sound_speed", "start_time", "transmission", "residues"
+        names = "tx", "rx", "sound_speed", "start_time", "transmission", "velocity", "residues"
         pings = np.asarray(pings) if isinstance(pings, list) else pings
         per_ping = jax.tree.map(lambda values: values[pings], {name: getattr(self, name) for name in names})
-        beam = self.beam and self.beam.replace(heading=self.beam.heading[pings])  # type: ignore[index]
+        beam = self.beam and self.beam.replace(heading=self.beam.heading[pings])
         return self.replace(beam=beam, **per_ping)
-
-
-def circular_track(
-    pings: int = 360,
-    radius: float = 0.85,
-    height: float = 0.25,
-    *,
-    centre: Sequence[float] = (0.0, 0.0),
-    start: float = 0.0,
-    arc: float = 360.0,
-) -> np.ndarray:
-    """Positions [pings, 3], m, counter-clockwise from `start` degrees in steps of `arc / pings` degrees."""
-    angle = np.deg2rad(start + np.arange(pings) * arc / pings)
-    return np.stack([centre[0] + radius * np.cos(angle), centre[1] + radius * np.sin(angle), np.full(pings, height)], 1)
-
-
-def straight_track(pings: int, first: Sequence[float], last: Sequence[float]) -> np.ndarray:
-    """Positions [pings, 3], m, evenly spaced from `first` to `last`."""
-    return np.linspace(np.asarray(first, float), np.asarray(last, float), pings)

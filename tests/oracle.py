@@ -10,10 +10,14 @@ def lobe(beam_width, off_axis):
 
 def matrix(points, sonar):
     """[pings, samples, points]: the echo of a unit scatterer at each point, given in world coordinates."""
-    tx, rx = (points[None] - track[:, None] for track in sonar.world_tracks())
-    outward, back = np.linalg.norm(tx, axis=-1), np.linalg.norm(rx, axis=-1)
-    delay = (outward + back) / sonar.sound_speed[:, None]
+    tx, still = (points[None] - track[:, None] for track in sonar.world_tracks())
+    outward, delay = np.linalg.norm(tx, axis=-1), np.zeros(tx.shape[:2])
+    for _ in range(8):  # each pass gains the ratio of the two speeds
+        rx = still if sonar.velocity is None else still - sonar.velocity[:, None] * delay[..., None]
+        back = np.linalg.norm(rx, axis=-1)
+        delay = (outward + back) / sonar.sound_speed[:, None]
     weight = np.exp(-2j * np.pi * sonar.carrier * delay) / (outward * back if sonar.spreading else 1)
+    weight *= 10 ** (-(sonar.absorption or 0) * (outward + back) / 20)
     if beam := sonar.beam:
         angles = [np.angle((d[..., 0] + 1j * d[..., 1]) * np.exp(-1j * beam.heading[:, None])) for d in (tx, rx)]
         weight *= (

@@ -12,7 +12,7 @@ from jsas.tasks import synthetic
 
 ROOT = Path(__file__).parents[1]
 SHIFT = np.array([512345.678, 4512345.678, 0.0])
-KINDS = "monostatic", "bistatic", "basebanded", "weighted", "map"
+KINDS = "monostatic", "bistatic", "basebanded", "weighted", "map", "moving"
 
 
 def rig(kind="bistatic", seed=0):
@@ -27,8 +27,13 @@ def rig(kind="bistatic", seed=0):
             "samples": 75,
             "carrier": 1e5,
         }
-    if kind == "weighted":
-        settings |= {"beam": jsas.Beam(np.arctan2(-tx[:, 1], -tx[:, 0]) + 0.1, 0.5, 0.8, 0.4), "spreading": True}
+    if kind == "moving":
+        settings |= {"velocity": rng.normal(0, 4, tx.shape), "absorption": 25.0}
+    if kind in ("weighted", "moving"):
+        settings |= {
+            "beam": jsas.Beam(np.arctan2(-tx[:, 1], -tx[:, 0]) + 0.1, 0.5, 0.8, 0.4 if kind == "weighted" else 7),
+            "spreading": True,
+        }
     rx = tx + (kind != "monostatic") * rng.normal(0, 0.02, tx.shape)
     timing = {"sound_speed": rng.uniform(340, 346, 11), "start_time": rng.uniform(2.4e-3, 2.5e-3, 11)}
     grid = jsas.Grid.from_extent(shift[0] + np.array([-0.05, 0.06]), shift[1] + np.array([-0.03, 0.04]), (7, 5))
@@ -55,6 +60,28 @@ def blocks():
 
 def recorded(snr=20, scene=None, sonar=None):
     return synthetic.record(blocks() if scene is None else scene, GRID, sonar or circle(), snr)
+
+
+def at_sea(half=4.0, ranges=(9.0, 13.0), receivers=8, overlap=2, track=None, **changes):
+    """100 kHz, on a line along x at y = 0 and 3 m up, with a beam whose side is not given."""
+    advance = (receivers - overlap) * 0.025
+    track = np.outer(np.arange(-half, half, advance), [1, 0, 0]) + np.array([0, 0, 3]) if track is None else track
+    settings = {"sound_speed": 1500, "carrier": 1e5, "beam": jsas.Beam(None, 0.18, 0.27), "spreading": True}
+    timing = {"sample_rate": 25e3, "start_time": ranges[0] / 750, "samples": int(np.ptp(ranges) / 0.03) + 25}
+    pulse = jsas.lfm(91e3, 109e3, 1e-3, 25e3, taper=0.3, carrier=1e5)
+    return jsas.Sonar.create(
+        **synthetic.vehicle(track, receivers, 0.05, 1.5), pulse=pulse, **settings | timing | changes
+    )
+
+
+def seabed(sonar, shade=lambda x, y: 1.0, targets=(), x=(-6, 6), y=(8.6, 12.4), snr=30, seed=0):
+    """Echoes of speckle of unit level for each 2 cm square, times `shade`, and of targets (x, y, strength)."""
+    grid = jsas.Grid.from_axes(np.arange(*x, 0.02), np.arange(*y, 0.02))
+    strengths, points = synthetic.speckled(shade(grid.x, grid.y[:, None]) * np.ones(grid.shape), grid, seed)
+    strengths, places = strengths.ravel(), points.positions.reshape(-1, 3)
+    for *place, strength in targets:
+        strengths, places = np.append(strengths, strength), np.vstack([places, [*place, 0]])
+    return synthetic.record(strengths, jsas.Points.create(places), sonar, snr, seed)
 
 
 def python(*arguments, **environment):

@@ -26,7 +26,10 @@ def _image(job: Job) -> Image:
     """An image has its own grid. A bare array takes its extent from --x and --y."""
     path, extent = job.inputs[0], job.given(options.GRID)
     image = job.source().image()
-    job.refuse([*options.LOSS, *(extent if image.placed else ["pixels"])], f"to {path}, which is already an image")
+    job.refuse(
+        [*options.LOSS, *(extent if image.placed else ["pixels", "turn", "heights"])],
+        f"to {path}, which is already an image",
+    )
     if image.sonar:
         with naming(path):
             planning.check_seen(image.sonar, image.grid)

@@ -14,9 +14,6 @@ from jsas.options import Declared, Method
 from jsas.progress import Progress
 from jsas.result import Result
 
-FREE_TO_CHANGE = {*options.OUT, *options.CHECKPOINT, *options.PICTURE, *options.HOSTS, "background", "psf", "start"}
-"""When resuming. Files may move, since their contents are checked."""
-
 
 def flags_of(methods: Mapping[str, Method]) -> dict[str, tuple]:
     """`--method`, and a flag for each option that any of them declares. The chosen method checks its limits."""
@@ -56,12 +53,8 @@ def monitored(job: Job, *data: Any) -> Iterator[train.Monitor]:
         return
     from jsas.io import checkpoint
 
-    settings = {
-        f"--{name}": value for name, value in job.flags.flag_values_dict().items() if name not in FREE_TO_CHANGE
-    }
-    identity = {"the command": job.name, "the data's checksum": checkpoint.digest(*data), **settings}
     folder, every = job.flags.checkpoint, job.flags.checkpoint_every
-    with checkpoint.Checkpoint(folder, identity, every, progress(), bool(job.flags.overwrite)) as monitor:
+    with checkpoint.Checkpoint(folder, job.identity(*data), every, progress(), bool(job.flags.overwrite)) as monitor:
         if monitor.resumed_from:
             runtime.say(f"resuming from step {monitor.resumed_from}")
         job.resumed_from = monitor.resumed_from

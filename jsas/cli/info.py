@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from jsas import diagnostics, geometry, io, planning
+from jsas import diagnostics, geometry, io, planning, tracks
 from jsas.cli import options
 from jsas.cli.job import Job
 from jsas.grid import Grid
 from jsas.io import names
+from jsas.signal import overlaps
 from jsas.sonar import Sonar
 
 
@@ -25,23 +26,41 @@ def _grid(grid: Grid) -> str:
         f"{name} {low:.6g} to {high:.6g}" for name, (low, high) in zip("xyz", grid.world_bounds().T, strict=True)
     )
     counts = " × ".join(map(str, grid.shape[::-1]))
-    return f"{counts} pixels of {1e3 * max(grid.pitch[-2:]):.4g} mm; {', '.join(extents)} m"
+    turn = f", along axes {grid.frame}" if grid.frame else ""
+    return f"{counts} pixels of {1e3 * max(grid.pitch[-2:]):.4g} mm; {', '.join(extents)} m{turn}"
 
 
 def _sonar(sonar: Sonar, grid: Grid) -> dict[str, str]:
-    tx, rx = sonar.world_tracks()
-    if circle := planning.circle_of(tx):
-        arc = np.rad2deg(geometry.aperture(np.arctan2(*(tx[:, :2] - circle[0]).T[::-1]))[1])
+    sonar, grid = geometry.aligned(sonar, grid)
+    (tx, rx), centres, more = sonar.world_tracks(), geometry.phase_centres(sonar), {}
+    if (receivers := sonar.receivers().max() + 1) > 1:
+        more["array"] = f"{sonar.transmissions().max() + 1} transmissions, each to {receivers} receivers"
+    if centres and centres.array:
+        shared = np.median([(own.lags == 0).sum() for own in overlaps.find(sonar, np.ones(sonar.pings, bool))] or [0])
+        more["array"] += f"; phase centres {1e3 * centres.array:.3g} mm apart, of which {shared:g} repeat in the next"
+    if sonar.velocity is not None:
+        more["speed"] = f"{np.linalg.norm(sonar.velocity, axis=1).mean():.3g} m/s while listening"
+    if sonar.absorption is not None:
+        more["absorption"] = f"{1e3 * sonar.absorption:.3g} dB/km"
+    if sonar.beam is None and (edge := geometry.sampled_sine(sonar)) < 1:
+        more["aperture"] = (
+            f"no beam is given, so images sum ±{np.rad2deg(np.arcsin(edge)):.3g}°, which the spacing samples"
+        )
+    if circle := tracks.circle_of(tx):
+        arc = np.rad2deg(tracks.arc_of(np.arctan2(*(tx[:, :2] - circle[0]).T[::-1]))[1])
         track = f"{arc:.0f}° of a circle of radius {circle[1]:.4g} m"
     else:
         track = f"a line of {np.linalg.norm(np.ptp(tx, axis=0)):.4g} m"
     (low, high), rate, baseline = sonar.band(), float(sonar.sample_rate), np.linalg.norm(tx - rx, axis=1).max()
-    resolution = geometry.resolution(sonar, geometry.centre(grid))[: len(grid.shape)]
+    resolution = geometry.resolution(geometry.as_imaged(sonar, middle := geometry.centre(grid)), middle)[
+        : len(grid.shape)
+    ]
     spacing, needed = planning.ping_spacing(sonar, grid)
     work = {job: planning.memory(sonar, grid, job) / 1e9 for job in planning.BYTES_PER_PIXEL}
     return {
         "track": f"{track}, at heights {tx[:, 2].min():.4g} to {tx[:, 2].max():.4g} m; "
         + (f"receivers up to {baseline:.3g} m away" if baseline else "monostatic"),
+        **more,
         "pulse": f"{low / 1e3:.3g} to {high / 1e3:.3g} kHz at -6 dB, {1e3 * len(sonar.pulse) / rate:.3g} ms"
         + f", basebanded about {float(sonar.carrier) / 1e3:g} kHz" * sonar.basebanded,
         "record": f"{sonar.samples} samples at {rate / 1e3:g} kHz",
@@ -75,7 +94,7 @@ def run(job: Job) -> None:
         if "image" not in source.known:
             lines["as echoes"] = names.lacking(source.known, source.others)
     else:
-        job.refuse(["db", "cut_x", "cut_y"], "to the picture of a recording")
+        job.refuse(set(options.PICTURE) - {"pdf"}, "to the picture of a recording")
         recording = source.recording()
         grid = job.grid(recording.sonar, None)
         recording = job.thinned(recording, grid) if recording.measured.any() else recording

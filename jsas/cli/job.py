@@ -16,10 +16,11 @@ from jsas import diagnostics, geometry, parallel, planning
 from jsas.cli import hosts, options, runtime
 from jsas.errors import InputError, InputWarning, KernelWarning, contradiction, naming
 from jsas.grid import Grid
-from jsas.io import hdf5, report, sources, writing
+from jsas.io import hdf5, maps, report, sources, writing
 from jsas.io.rows import Rows
 from jsas.recording import Image, Recording
 from jsas.result import Result
+from jsas.signal import levels
 from jsas.sonar import Sonar
 from jsas.tasks import missing
 
@@ -64,9 +65,11 @@ class Job:
         others = {".png": picture, ".pdf": picture, ".csv": report.KIND, ".md": report.KIND}
         wanted = [*beside, *[".pdf"] * bool(self.given(["pdf"]).get("pdf"))]
         self.kinds = {suffix: others[suffix] for suffix in wanted} | {out.suffix: kind}
-        inputs = [*self.inputs, *self.given(["background", "psf", "truth", "start"]).values()]
+        inputs = [*self.inputs, *self.given(["background", "psf", "truth", "start", "heights"]).values()]
         for suffix, own in reversed(self.kinds.items()):
             writing.claim(out.with_suffix(suffix), own, bool(self.flags.overwrite), inputs)
+        if self.given(["colormap"]):
+            self.style(False)
         if folder := self.given(["checkpoint"]).get("checkpoint"):
             from jsas.io import steps
 
@@ -86,7 +89,13 @@ class Job:
         with naming(path or self.inputs[0]):
             for words in diagnostics.scale.of_sonar(sonar) if work and not self.flags.insist else ():
                 contradiction(words, False)  # before it can lead to a senseless grid
+        heights, stored = given.pop("heights", None), None if "turn" in given else stored
         grid = stored if stored and not given else planning.grid_for(sonar, **extent_of(stored, given) | given)
+        if heights and grid is not stored:  # the default swath depends on the depth
+            middle = grid.part(*(np.array([n // 2]) for n in grid.shape))
+            depth = geometry.centre(maps.draped(middle, heights))[2] - geometry.centre(middle)[2]
+            grid = planning.grid_for(sonar.moved(np.array([0, 0, -depth])), **extent_of(stored, given) | given)
+        grid = maps.draped(grid, heights) if heights else grid.replace(relief=stored and stored.relief)
         for name, (low, high) in zip(("cut_x", "cut_y"), grid.world_bounds().T, strict=False):
             if not low <= self.given([name]).get(name, low) <= high:
                 raise InputError(f"--{name} is off the grid. Give a value from {low:g} to {high:g} m.")
@@ -97,10 +106,11 @@ class Job:
     def thinned(self, recording: Recording, grid: Grid | None = None) -> Recording:
         """The recording less the pings that the flags leave out."""
         pings, given, kept = recording.sonar.pings, self.given(options.LOSS), np.array(recording.measured)
+        firings = missing.firings(recording.sonar)
         if "keep_every" in given:
-            kept &= missing.every(pings, given["keep_every"])
+            kept &= missing.every(firings.max() + 1, given["keep_every"])[firings]
         if "drop_random" in given:
-            kept &= missing.at_random(pings, given["drop_random"], given["seed"])
+            kept &= missing.at_random(firings.max() + 1, given["drop_random"], given["seed"])[firings]
         for name in {"gap", "arc"} & set(given):
             middle = geometry.centre(grid or planning.grid_for(recording.sonar))
             kept &= getattr(missing, name)(np.rad2deg(geometry.look_angles(recording.sonar, middle)), *given[name])
@@ -108,8 +118,11 @@ class Job:
             raise InputError(
                 f"no ping of {self.inputs[0]} is measured and kept. Check `measured`, and the flags that drop pings."
             )
-        rows = Rows(Path(self.inputs[0]), recording.echoes, kept, np.zeros(pings, int), recording.sonar.samples)
-        return recording.replace(echoes=rows, measured=kept)
+        rows: Any = recording.echoes
+        if not isinstance(rows, Rows):
+            rows = Rows(Path(self.inputs[0]), rows, kept, np.zeros(pings, int), recording.sonar.samples)
+        sonar = recording.sonar if grid is None else geometry.facing(recording.sonar, grid)
+        return recording.replace(echoes=dataclasses.replace(rows, measured=kept), sonar=sonar, measured=kept)
 
     def screened(self, recording: Recording, grid: Grid | None = None, path: str | None = None) -> Recording:
         """The thinned recording, once it has been examined. Tasks need not then examine it again."""
@@ -117,6 +130,23 @@ class Job:
             return diagnostics.judged(
                 kept := self.thinned(recording, grid), diagnostics.examine(kept, grid), self.flags.insist
             )
+
+    def identity(self, *data: Any) -> dict[str, Any]:
+        """What a checkpoint is tied to. Files may move, since their contents are checked."""
+        from jsas.io import steps
+
+        free = {
+            *options.OUT,
+            *options.CHECKPOINT,
+            *options.PICTURE,
+            *options.HOSTS,
+            "background",
+            "psf",
+            "start",
+            "heights",
+        }
+        settings = {f"--{name}": value for name, value in self.flags.flag_values_dict().items() if name not in free}
+        return {"the command": self.name, "the data's checksum": steps.digest(*data), **settings}
 
     def provenance(self) -> dict[str, Any]:
         """The attributes from which a result can be made again."""
@@ -150,13 +180,27 @@ class Job:
         path = self.source().path
         return hdf5.read_rest(path, set(known)) if path.suffix.lower() in HDF5 else ({}, None)
 
+    def style(self, normalise: bool) -> Any:
+        """That of the pictures."""
+        from jsas import plot
+
+        return plot.Style(self.flags.db, normalise, self.flags.colormap, bool(self.flags.median))
+
+    def check_labels(self, count: int) -> None:
+        """Refuses more titles than there are panels."""
+        if len(self.flags.labels or ()) > count:
+            raise InputError(f"--labels has {len(self.flags.labels)} titles, but the figure has {count}. Give fewer.")
+
     def draw(self, out: Path, images: Mapping[str, Image], normalise: bool = False, columns: int | None = None) -> None:
         """Draws the images in a picture beside the output."""
         if jax.process_index() == 0:
             from jsas import plot
 
             cut = next(((name[-1], value) for name, value in self.given(["cut_y", "cut_x"]).items()), None)
-            self.show(out, plot.panels(images, plot.Style(self.flags.db, normalise), columns, cut))
+            self.check_labels(len(images))
+            flat = [levels.levelled(own) if self.flags.level else own for own in images.values()]
+            titles = [*(labels := self.flags.labels or []), *list(images)[len(labels) :]]
+            self.show(out, plot.panels(list(zip(titles, flat, strict=True)), self.style(normalise), columns, cut))
 
     def show(self, out: Path, figure: Any) -> None:
         """Saves a figure beside the output."""
@@ -181,9 +225,15 @@ def extent_of(grid: Grid | None, given: dict[str, Any]) -> dict[str, Any]:
     """A stored grid as flags. Its pixel counts go with it unless what is `given` changes its size."""
     if grid is None:
         return {}
-    x, y, z = grid.world_bounds().T
+    x, y, z = grid.replace(relief=None).world_bounds().T
     same = not {"x", "y"} & set(given) and len(grid.shape) == 2 and len(given.get("z", ())) < 2
-    return {"x": x, "y": y, "z": z[: len(grid.shape) - 1], **({"pixels": grid.shape[::-1]} if same else {})}
+    return {
+        "turn": grid.frame,
+        "x": x,
+        "y": y,
+        "z": z[: len(grid.shape) - 1],
+        **({"pixels": grid.shape[::-1]} if same else {}),
+    }
 
 
 def check_memory(sonar: Sonar | None, grid: Grid, work: str) -> None:

@@ -5,15 +5,16 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from jsas import geometry, io, planning, scenes, waveform
+from jsas import geometry, io, planning, scenes, tracks, waveform
 from jsas.cli import options, runtime
 from jsas.cli.job import Job, check_memory, extent_of
 from jsas.cli.options import POSITIVE, REAL, number, several
 from jsas.errors import InputError
 from jsas.io import arrays, schema
 from jsas.recording import Image
-from jsas.sonar import Beam, Sonar, circular_track, straight_track
+from jsas.sonar import Beam, Sonar
 from jsas.tasks import synthetic
+from jsas.tracks import circular_track, straight_track
 
 
 def define(values: flags.FlagValues) -> None:
@@ -31,10 +32,24 @@ def define(values: flags.FlagValues) -> None:
             "A circle about the scene, or a line along x on its -y side.",
             "circle",
         ),
-        "pings": (number(int, 1, schema.MOST_PINGS), "On each pass.", "360"),
+        "pings": (number(int, 1, schema.MOST_PINGS), "On each pass, with one receiver.", "360"),
         "radius": (POSITIVE, "From the scene's middle to the track, m.", "0.85"),
         "height": (several(REAL), "Of the track, m. Several heights make several passes.", "0.25"),
-        "length": (POSITIVE, "Of a line, m, or of a circle's arc, degrees. Default: 1 m, or 360°."),
+        "length": (
+            POSITIVE,
+            "Of a line, m, or of a circle's arc, degrees. Default: 360°; 1 m, or for an array, enough.",
+        ),
+        "receivers": (number(int, 1, 1024), "In an array along the track.", "1"),
+        "receiver_spacing": (POSITIVE, "Between them, m. Default: 0.05."),
+        "overlap": (number(float, 0), "Phase centres that repeat from one transmission to the next. Default: 1."),
+        "speed": (number(float, 0), "Of the sonar while it listens, m/s."),
+        "sway": (POSITIVE, "The RMS of a smooth motion across the track, m, which is not logged."),
+        "heave": (POSITIVE, "Of one upwards, likewise."),
+        "surge": (POSITIVE, "Of one along the track, likewise."),
+        "yaw": (POSITIVE, "Of one in heading, degrees, likewise."),
+        "speckle": (bool, "Give each pixel's scatterer a random strength, phase and place."),
+        "start_time": (REAL, "Of the first sample, s after the pulse starts.", "0"),
+        "absorption": options.READING["absorption"],
         "band": (several(number(float, 0), 2), "START,STOP of the chirp, Hz.", "30e3,10e3"),
         "duration": (POSITIVE, "Of the chirp, s.", "1e-3"),
         "taper": (number(float, 0, 1), "The Tukey window's fraction.", "0.1"),
@@ -59,7 +74,32 @@ def _scene(job: Job) -> Image:
     return io.read_scene(name)
 
 
-def _sonar(given: flags.FlagValues, middle: np.ndarray, pings: int) -> Sonar:
+def _length(given: flags.FlagValues, width: float) -> float:
+    """Of one pass, m. An array's line goes on until its beam has left a scene this wide."""
+    if given.track == "circle":
+        return np.deg2rad(given.length or 360) * given.radius
+    beyond = given.radius * np.tan(min(np.deg2rad(min(given.beam_width or [30])), 1))
+    return given.length or (1.0 if given.receivers == 1 else width + 2 * beyond)
+
+
+def _transmissions(job: Job, width: float) -> tuple[int, float]:
+    """How many a pass has, and its length in m."""
+    given, length = job.flags, _length(job.flags, width)
+    if given.receivers == 1:
+        job.refuse(["receiver_spacing", "overlap", *["yaw"] * (not given.beam_width)], "to one receiver")
+        return given.pings, length
+    job.refuse(["pings"] * bool(given["pings"].present), "to an array, whose steps follow from --overlap")
+    if (
+        advance := (given.receivers - (1 if given.overlap is None else given.overlap))
+        * (given.receiver_spacing or 0.05)
+        / 2
+    ) <= 0:
+        raise InputError(f"--overlap must be below --receivers, {given.receivers}, or the sonar would not advance.")
+    count = int(length / advance + 1e-9) + (given.track == "line")
+    return max(count, 1), advance * max(count - (given.track == "line"), given.track == "circle")
+
+
+def _sonar(given: flags.FlagValues, middle: np.ndarray, pings: int, length: float) -> Sonar:
     if 2 * abs(np.subtract(given.band, given.carrier or 0)).max() > given.sample_rate:
         raise InputError(
             f"a --sample_rate of {given.sample_rate:g} Hz would alias this --band. Raise it, or give --carrier."
@@ -67,13 +107,21 @@ def _sonar(given: flags.FlagValues, middle: np.ndarray, pings: int) -> Sonar:
     if not 4 <= given.duration * given.sample_rate <= schema.MOST_SAMPLES:
         raise InputError(f"--duration is in seconds, and must come to between 4 and {schema.MOST_SAMPLES} samples.")
     if given.track == "circle":
-        passes = [circular_track(pings, given.radius, z, arc=given.length or 360) for z in given.height]
+        passes = [circular_track(pings, given.radius, z, arc=np.rad2deg(length / given.radius)) for z in given.height]
     else:
-        half = (given.length or 1) / 2
+        half = length / 2
         passes = [straight_track(pings, (-half, -given.radius, z), (half, -given.radius, z)) for z in given.height]
-    heading = np.concatenate([geometry.left_of_track(track) for track in passes])
+    parts = [
+        synthetic.vehicle(track + middle, given.receivers, given.receiver_spacing or 0.05, given.speed or 0)
+        for track in passes
+    ]
+    heading = (
+        np.concatenate([np.repeat(tracks.course(track, track, 0), given.receivers) for track in passes]) + np.pi / 2
+    )
     return Sonar.create(
-        np.concatenate(passes) + middle * [1, 1, 0],
+        **{name: np.concatenate([own[name] for own in parts]) for name in parts[0]},
+        start_time=given.start_time,
+        absorption=given.absorption,
         pulse=waveform.lfm(
             given.band[0], given.band[1], given.duration, given.sample_rate, taper=given.taper, carrier=given.carrier
         ),
@@ -98,15 +146,26 @@ def run(job: Job) -> None:
         )
     half = np.ptp(x) / 2 * (scene.shape[-2] - 1) / max(scene.shape[-1] - 1, 1)
     y = extent.get("y", (-half, half))
-    middle, pings = np.array([np.mean(x), np.mean(y), 0]), given.pings * len(given.height)
-    sketch = _sonar(given, middle, min(given.pings, 360))  # enough to size the job before any of it is made
+    middle, (count, length) = np.array([np.mean(x), np.mean(y), 0]), _transmissions(job, float(np.ptp(x)))
+    pings, sketch = (
+        count * given.receivers * len(given.height),
+        _sonar(given, middle, min(count, 360), length),
+    )  # to size the job
     grid = planning.grid_for(sketch, x, y, z, scene.shape[::-1])
     samples = given.samples or synthetic.samples_needed(sketch, grid)
     most = min(arrays.LARGEST, runtime.memory_limit() // 2)
     if samples > schema.MOST_SAMPLES or pings > schema.MOST_PINGS or pings * (8 * samples + 400) > most:
         raise InputError(f"{pings} pings of {samples} samples is past the limit. Lower --pings or the range.")
-    sonar = _sonar(given, middle, given.pings)
+    sonar = _sonar(given, middle, count, length)
     sonar = sonar.replace(samples=given.samples or synthetic.samples_needed(sonar, grid))
     planning.check_seen(sonar, grid)
-    check_memory(sonar, grid, "image")
-    job.save(out, synthetic.record(scene, grid, sonar, given.snr, given.seed), scene=Image(scene, grid))
+    check_memory(sonar, grid, "scene")
+    errors = {
+        name: np.deg2rad(size) if name == "yaw" else size
+        for name, size in job.given(["sway", "heave", "surge", "yaw"]).items()
+    }
+    true = synthetic.astray(sonar, geometry.centre(grid), given.seed, **errors) if errors else sonar
+    strengths, places = synthetic.speckled(scene, grid, given.seed) if given.speckle else (scene, grid)
+    heard = synthetic.record(strengths, places, true, given.snr, given.seed)
+    truth = dict(zip(("truth/tx", "truth/rx"), true.world_tracks(), strict=True)) if errors else {}
+    job.save(out, heard.replace(sonar=sonar), arrays=truth, scene=Image(scene, grid))

@@ -9,13 +9,14 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jsas import errors, parallel
+from jsas import errors, geometry, parallel
 from jsas.diagnostics import pings, scale, signals
 from jsas.errors import listed
 from jsas.grid import Grid
 from jsas.pytree import traced
 from jsas.recording import Recording
 from jsas.signal import conditioning
+from jsas.sonar import Sonar
 
 SAMPLE = 2**17  # samples on which the pulse and the carrier are tested
 
@@ -37,8 +38,9 @@ class Faults:
         return [*self.contradictions, *self.cautions, *absent]
 
 
-def _dropping(rows: np.ndarray) -> str:
-    return f"`drop={','.join(map(str, rows))}`" if len(rows) <= 200 else "`measured` in the file"
+def dropping_option(sonar: Sonar) -> str:
+    """The reading option that drops single pings."""
+    return "drop_pings" if sonar.receivers().any() else "drop"
 
 
 def _neighbours(rows: np.ndarray, levels: np.ndarray, samples: int) -> np.ndarray:
@@ -51,6 +53,8 @@ def _neighbours(rows: np.ndarray, levels: np.ndarray, samples: int) -> np.ndarra
 def examine(recording: Recording, grid: Grid | None = None) -> Faults:
     """Reads the echoes once, a block at a time, and a few pings again. A `grid` is checked against them too."""
     sonar, rows, none = recording.sonar, np.flatnonzero(recording.measured), np.zeros(0, int)
+    if grid is not None:
+        sonar, grid = geometry.aligned(geometry.facing(sonar, grid), grid)
     missing = np.flatnonzero(~np.asarray(recording.measured))
     if not len(rows):
         return Faults(missing, none, none, none, [], [])
@@ -59,6 +63,9 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
 
     def read(wanted: np.ndarray) -> np.ndarray:
         return np.asarray(conditioning.centred(np.asarray(echoes[wanted])), like.dtype)
+
+    def dropping(bad: np.ndarray) -> str:
+        return f"`{dropping_option(sonar)}={','.join(map(str, bad))}`" if len(bad) <= 200 else "`measured` in the file"
 
     def whole(wanted: np.ndarray) -> np.ndarray:
         return parallel.share_rows(read, wanted, like)
@@ -71,7 +78,7 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
     levels, inside, clipped, columns = pings.survey(read, rows, sonar, window)
     if not np.isfinite(levels).all():
         bad = rows[~np.isfinite(levels)]
-        words = f"pings {listed(bad)} hold NaNs or infinities. Leave them out with {_dropping(bad)}"
+        words = f"pings {listed(bad)} hold NaNs or infinities. Leave them out with {dropping(bad)}"
         return Faults(missing, none, none, bad, [words], [])
 
     dead = pings.dead(levels, sonar)
@@ -96,14 +103,14 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
     if len(outlying):
         contradictions.append(
             f"{len(outlying)} corrupt: pings {listed(outlying)} are far louder than their neighbours, and unlike a "
-            f"glint. Leave them out with {_dropping(outlying)}"
+            f"glint. Leave them out with {dropping(outlying)}"
         )
     if len(dead):
         cautions.append(f"{len(dead)} dead: pings {listed(dead)} are silent, so count as not measured")
     if len(clipped):
         cautions.append(
             f"{len(clipped)} clipped: pings {listed(clipped)}. If that is outside the scene, keep only the rest with "
-            f"`gate=FIRST,LAST` in seconds; or leave them out with {_dropping(clipped)}"
+            f"`gate=FIRST,LAST` in seconds; or leave them out with {dropping(clipped)}"
         )
     return Faults(missing, dead, clipped, outlying, contradictions, cautions)
 
@@ -111,7 +118,12 @@ def examine(recording: Recording, grid: Grid | None = None) -> Faults:
 def screened(
     recording: Recording, grid: Grid | None, insist: bool, doubt: Callable[[str], None] = errors.caution
 ) -> Recording:
-    """The recording less its dead pings, if `examine` finds no contradiction. Traced values cannot be examined."""
+    """The recording less its dead pings, if `examine` finds no contradiction, and facing the grid.
+
+    Traced values cannot be examined.
+    """
+    if grid is not None and not traced(recording.sonar, grid):
+        recording = recording.replace(sonar=geometry.facing(recording.sonar, grid))
     if insist or traced(recording, grid):
         return recording
     return judged(recording, examine(recording, grid), False, doubt)

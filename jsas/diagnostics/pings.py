@@ -20,8 +20,9 @@ Reader = Callable[[np.ndarray], np.ndarray]
 
 def _clipped(values: np.ndarray, window: slice) -> np.ndarray:
     """Whether samples pile up at a ping's extremes within the window. Coarse steps tie too, but thin out there."""
+    values = np.ascontiguousarray(values)
     inside, high, low = values[:, window], values.max(1, keepdims=True), values.min(1, keepdims=True)
-    ties = [np.count_nonzero(inside == extreme, 1) for extreme in (high, low)]
+    ties = [(inside == extreme).view(np.uint8).sum(1, np.uint32) for extreme in (high, low)]
     found = (np.minimum(*ties) >= 4) | (np.maximum(*ties) >= 8)
     for k in np.flatnonzero(found):
         counts = np.unique(values[k], return_counts=True)[1]
@@ -30,10 +31,13 @@ def _clipped(values: np.ndarray, window: slice) -> np.ndarray:
 
 
 def _spread(echoes: np.ndarray) -> np.ndarray:
-    """Each row's standard deviation, whatever its unit, in a third of the time that `std` takes."""
-    parts = (echoes - echoes.mean(1, keepdims=True)).view(np.float32)
-    dtype = np.float32 if 1e-15 < max(parts.max(), -parts.min()) < 1e15 else float
-    return np.sqrt(np.einsum("ps,ps->p", parts, parts, dtype=dtype) / echoes.shape[1])
+    """Each row's standard deviation, whatever its unit, in a fraction of the time that `std` takes."""
+    parts = echoes.view(np.float32)
+    squares, means = np.einsum("ps,ps->p", parts, parts) / echoes.shape[1], abs(echoes.sum(1) / echoes.shape[1]) ** 2
+    spreads = np.sqrt((squares - means).clip(0), dtype=float)
+    doubtful = ~((squares > 1e-30) & (squares < 1e30) & (means < squares / 2))  # where float32 is not enough
+    spreads[doubtful] = echoes[doubtful].astype(np.result_type(echoes, float)).std(1)
+    return spreads
 
 
 def window_of(sonar: Sonar, grid: Grid | None) -> slice:

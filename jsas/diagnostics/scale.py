@@ -50,9 +50,10 @@ def of_grid(sonar: Sonar, grid: Grid) -> tuple[list[str], list[str]]:
     except InputError as error:
         return [str(error).rstrip(".")], []
     pitch = abs(np.array(grid.pitch[::-1], float))
-    resolution = geometry.resolution(sonar, geometry.centre(grid))[: len(pitch)]
-    if (ratio := pitch / resolution).max() <= COARSE:
-        return [], []
+    for own in (lambda *_: sonar, geometry.as_imaged):  # the second is slower, and can only be coarser
+        resolution = geometry.resolution(own(sonar, geometry.centre(grid)), geometry.centre(grid))[: len(pitch)]
+        if (ratio := pitch / resolution).max() <= COARSE:
+            return [], []
     worst, needed = ratio.argmax(), np.maximum(np.ceil((np.array(grid.shape[::-1]) - 1) * ratio) + 1, grid.shape[::-1])
     return [], [
         f"pixels are {1e3 * pitch[worst]:.3g} mm apart in {'xyz'[worst]}, and the sonar resolves "

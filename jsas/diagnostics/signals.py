@@ -194,11 +194,12 @@ def _wrong_sign(spectra: np.ndarray, sonar: Sonar, stated: np.ndarray) -> str:
     cross = spectra[1::2] * spectra[::2].conj() * abs(stated) ** 2
     if not float(sonar.carrier) or len(cross) < 12:
         return ""
-    turn, values = 2j * np.pi * np.fft.fftfreq(len(stated)), scipy.fft.ifft(cross)
+    turn, values = (2j * np.pi * np.fft.fftfreq(len(stated))).astype(np.complex64), scipy.fft.ifft(cross)
     lag = np.fft.fftfreq(len(stated))[abs(values).argmax(1)] * len(stated)
     for _ in range(4):  # Newton's method, on the logarithm of the envelope
-        terms = cross * np.exp(np.outer(lag, turn).astype(np.complex64))
-        value, slope, bend = (terms @ turn**k for k in range(3))
+        angles = np.outer(np.float32(lag), turn.imag)
+        terms = cross * (np.cos(angles) + 1j * np.sin(angles))
+        value, slope, bend = ((terms * power).sum(1) for power in (1, turn, turn * turn))
         first = slope / (value + 1e-30)
         lag -= (first.real / np.minimum((bend / (value + 1e-30) - first**2).real, -1e-6)).clip(-0.5, 0.5)
     seconds = lag / float(sonar.sample_rate) + np.diff(sonar.start_time)[::2]

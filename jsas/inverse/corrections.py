@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jsas import geometry, planning
+from jsas import geometry, tracks
 from jsas.grid import Grid
 from jsas.pytree import Array, Pytree
 from jsas.sonar import Sonar
@@ -19,12 +19,12 @@ HARMONICS = 12  # the highest in a track's correction
 def _shapes(sonar: Sonar) -> tuple[np.ndarray, np.ndarray]:
     """`outward` and `basis`. The basis has nothing that would only move or scale the image."""
     track = np.mean(sonar.world_tracks(), 0)
-    if circle := planning.circle_of(track):
+    if circle := tracks.circle_of(track):
         angle = np.arctan2(*(track[:, :2] - circle[0]).T[::-1])
-        start, length = geometry.aperture(angle)
+        start, length = tracks.arc_of(angle)
         along, closed = (angle - start + 1e-9) % (2 * np.pi) / length, length == 2 * np.pi
     else:
-        angle = np.full(sonar.pings, np.angle(np.exp(1j * geometry.left_of_track(track)).mean()) + np.pi)
+        angle = np.full(sonar.pings, np.angle(np.exp(1j * sonar.course()).mean()) - np.pi / 2)
         along = track[:, 1] * np.cos(angle) - track[:, 0] * np.sin(angle)
         along, closed = (along - along.min()) / (np.ptp(along) or 1), False
     outward = np.stack([np.cos(angle), np.sin(angle), 0 * angle], 1)

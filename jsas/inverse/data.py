@@ -7,18 +7,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Complex, Float, Inexact
+from jaxtyping import Bool, Complex, Float, Inexact, Shaped
 
-from jsas import losses, operators, parallel, search
+from jsas import losses, operators, parallel, search, tracks
 from jsas.diagnostics import signals
 from jsas.grid import Grid
 from jsas.inverse import images
 from jsas.kernels import fourier
-from jsas.operators import Filter, Operator, blur
-from jsas.pytree import Array
+from jsas.operators import Filter, Operator, blur, sums
+from jsas.pytree import Array, traced
 from jsas.recording import Image, Recording
 from jsas.signal import pings, spectra
 from jsas.sonar import Sonar
+from jsas.weighting import Weighting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,9 @@ class Data:
 
 def simulating(grid: Grid, sonar: Sonar, aspect: bool, whole: Sonar | None = None) -> operators.Simulate:
     """The operator for a plain scene, or an aspect-dependent one."""
-    return operators.AspectDependent.create(grid, sonar, whole) if aspect else operators.Simulate(grid, sonar)
+    if aspect:
+        return operators.AspectDependent.create(grid, sonar, whole)
+    return (None if traced(sonar) else operators.Factorised.create(grid, sonar)) or operators.Simulate(grid, sonar)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +120,9 @@ class Echoes(Data):
 
     def _firings(self) -> tuple[np.ndarray, int]:
         """Of the measured pings, and how many there are in all. If they are too few, each ping counts as one."""
-        firings, rows = self.recording.sonar.transmissions(), pings.measured_rows(self.recording)
+        sonar, rows = self.recording.sonar, pings.measured_rows(self.recording)
+        # A second firing from the same place would give the first away.
+        firings = tracks.numbered(sonar.world("tx")) if sonar.transmission is None else sonar.transmissions()
         firings = firings if len(np.unique(firings[rows])) >= search.folds.SHARE else np.arange(len(firings))
         return firings[rows], firings.max() + 1
 
@@ -162,7 +167,7 @@ def _whitened(whitener: Filter, cut: Operator, echoes: Array, valid: Array) -> t
 class Whiten(Operator):
     """An image's weighted spectrum, less its part along `offset`, the unit vector of a constant added to the image."""
 
-    mask: Bool[Array, " *shape"]
+    mask: Shaped[Array, " *shape"]
     weights: Float[Array, " *shape"]
     offset: Complex[Array, " *shape"]
 
@@ -192,23 +197,41 @@ class Spectrum(Data):
     image: Image
     kernel: Inexact[Array, "..."] | None
     whiten: Whiten
+    imaging: Operator | None
 
     @classmethod
-    def create(cls, image: Image, kernel: Inexact[Array, "..."] | None = None) -> "Spectrum":
-        """Explained by `kernel` if that is given, and otherwise by the image's sonar. It is pure in the values."""
+    def create(cls, image: Image, kernel: Inexact[Array, "..."] | None = None, fade: Any = None) -> "Spectrum":
+        """Explained by `kernel` if that is given, and otherwise by the image's sonar. It is pure in the values.
+
+        A `fade` weighs the image's pixels.
+        """
         grid, mask = image.grid, np.ones(image.grid.shape, bool) if image.mask is None else np.asarray(image.mask)
         sonar = pings.cropped(image.sonar, pings.window(image.sonar, grid)) if kernel is None and image.sonar else None
         whiten, target, unit = _spectrum(
-            image.values, mask, blur.psf(grid, sonar, shape=grid.shape) if sonar else kernel
+            image.values,
+            mask if fade is None else fade,
+            blur.psf(grid, sonar, shape=grid.shape, weighting=image.weighting) if sonar else kernel,
         )
         valid = np.ones(grid.shape, np.float32)
-        return cls(target, unit, valid, grid, sonar, None if image.mask is None else mask, {}, image, kernel, whiten)
+        return cls(
+            target,
+            unit,
+            valid,
+            grid,
+            sonar,
+            None if image.mask is None else mask,
+            {},
+            image,
+            kernel,
+            whiten,
+            _imaging(grid, sonar, image.weighting) if sonar else None,
+        )
 
     def blur(self, grid: Grid, aspect: bool) -> Operator:
         """From a scene to its image."""
-        if self.sonar is None:
+        if self.sonar is None or self.imaging is None:
             return operators.Convolve(self.kernel)  # type: ignore[arg-type]
-        return operators.DelayAndSum(self.grid, self.sonar) @ simulating(grid, self.sonar, aspect)
+        return self.imaging @ simulating(grid, self.sonar, aspect)
 
     def operator(self, grid: Grid, aspect: bool, response: str, delay: float = 0.0, real: bool = False) -> Operator:
         """See `Data`."""
@@ -228,6 +251,24 @@ class Spectrum(Data):
     def folds(self, seed: int, filling: bool = False) -> search.Folds:
         """See `Data`."""
         return search.of_patches(self.grid.shape, seed)
+
+
+def _imaging(grid: Grid, sonar: Sonar, weighting: Weighting | None) -> Operator:
+    """`DelayAndSum`, with its normalisation worked out once."""
+    fast, scale = (
+        operators.Factorised.create(grid, sonar, weighting),
+        sums.normalise(np.ones((), np.float32), sums.sensitivity(grid, sonar, weighting)),
+    )
+    summed = (
+        operators.Function(_backprojected, (fast,))
+        if fast
+        else operators.Function(sums.weighted_sum, (grid, sonar, weighting))
+    )
+    return operators.Scale(scale) @ summed
+
+
+def _backprojected(echoes: Array, operator: operators.Factorised) -> Array:
+    return operator.backproject(echoes)
 
 
 @jax.jit

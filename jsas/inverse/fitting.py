@@ -21,13 +21,17 @@ from jsas.result import FittedField, Result
 
 
 class Fitted(NamedTuple):
-    """A result, the model and parameters behind it (None if nothing predicts), and any outside echoes."""
+    """A result, the model and parameters behind it (None if nothing predicts), and any echoes that those leave out.
+
+    Those are from `outside` the grid, or from `points` that lie between its pixels.
+    """
 
     result: Result
     data: Any
     model: Model | None = None
     params: Any = None
     outside: Array | None = None
+    points: Array | None = None
 
     def through(self, operator: Callable[..., operators.Operator]) -> Array:
         """The scene through `operator(grid, aspect, response)`, in the units of the input."""

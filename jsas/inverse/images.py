@@ -12,8 +12,9 @@ from jaxtyping import Complex, Float, Inexact
 from jsas import losses, operators, parallel
 from jsas.errors import InputError
 from jsas.grid import Grid
+from jsas.inverse import forming
 from jsas.kernels import fourier
-from jsas.operators import blur, sums
+from jsas.operators import blur
 from jsas.options import Options, option
 from jsas.pytree import Array, traced
 from jsas.recording import Image, Recording
@@ -31,25 +32,6 @@ class Signed(OfImage):
     """And of those that may find a positive scene."""
 
     reflectivity: Literal["auto", "positive", "complex"] = option("auto", "What kind of scene to fit.")
-
-
-@jax.jit
-def _add(totals: tuple[Array, Array], block: Recording, grid: Grid) -> tuple[Array, Array]:
-    gain = sums.sensitivity(grid, block.sonar, block.measured, real=not np.iscomplexobj(block.echoes))
-    return totals[0] + sums.backproject(block.echoes, grid, block.sonar), totals[1] + gain
-
-
-def of_recording(recording: Recording, grid: Grid, progress: Callable = iter) -> Image:
-    """`delay_and_sum` of the measured pings, read a block at a time. `progress` wraps the list of blocks."""
-    if traced(recording.sonar, recording.measured):
-        echoes = pings.conditioning.centred(jnp.where(recording.measured[:, None], recording.echoes[:], 0))
-        return Image(sums.delay_and_sum(echoes, grid, recording.sonar, recording.measured), grid, recording.sonar)
-    rows = pings.measured_rows(recording)
-    parts = pings.blocks(rows, recording.sonar.samples)
-    totals = np.zeros(grid.shape, np.complex64), np.zeros((2, *[1] * len(grid.shape)), np.float32)
-    for block in progress(parts):
-        totals = jax.block_until_ready(_add(totals, pings.load(recording, block, len(parts[0])), grid))
-    return Image(jax.jit(sums.normalise)(*totals), grid, recording.sonar.select(rows))
 
 
 def smoothed(spectrum: Float[Array, " *shape"], bins: np.ndarray) -> Float[Array, " *shape"]:
@@ -100,9 +82,11 @@ class Blurred(NamedTuple):
             image.grid,
             np.ones(image.grid.shape, np.float32) if image.mask is None else image.mask.astype(np.float32),
         )
-        psf = (blur.psf(grid, image.sonar) if psf is None and image.sonar else jnp.asarray(psf)).astype(np.complex64)
+        psf = (
+            blur.psf(grid, image.sonar, weighting=image.weighting) if psf is None and image.sonar else jnp.asarray(psf)
+        ).astype(np.complex64)
         inner = (
-            operators.DelayAndSum(grid, image.sonar) @ operators.Simulate(grid, image.sonar)
+            operators.DelayAndSum(grid, image.sonar, image.weighting) @ operators.Simulate(grid, image.sonar)
             if exact and image.sonar
             else operators.Convolve(psf)
         )
@@ -141,7 +125,7 @@ def solved(
 
     If that cannot be known, because the image is traced, the result's scene is complex either way, and it has no field.
     """
-    image = of_recording(source, grid) if isinstance(source, Recording) else source
+    image = forming.image_of(source, grid) if isinstance(source, Recording) else source
 
     def run(positive: bool) -> Result:
         own = _heard(image, source) if isinstance(source, Recording) and not positive else image

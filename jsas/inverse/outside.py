@@ -42,7 +42,8 @@ def _surroundings(data: Echoes) -> tuple[Grid, np.ndarray]:
     beyond = np.maximum(np.minimum(spans[:2].max() / pitch[:2], (most - 1) * inner[:2] / 2), 4 * RIM).astype(int)
     steps = [np.arange(n + 2 * more) - (n - 1) / 2 - more for n, more in zip(inner, (*beyond, 0), strict=True)]
     x, y, z = (centre + own * step for centre, own, step in zip(middle, steps, pitch, strict=True))
-    wide = Grid.from_axes(x, y, z if len(grid.shape) == 3 else middle[2])
+    wide = Grid.from_axes(x, y, (z if len(grid.shape) == 3 else middle[2]) - (middle[2] - grid.world("z").mean()))
+    wide = wide.replace(relief=grid.relief)
     past_x, past_y = (abs(own) - span / step / 2 for own, span, step in zip(steps[:2], spans, pitch, strict=False))
     return wide, np.broadcast_to(np.maximum(past_x, past_y[:, None]), wide.shape)
 

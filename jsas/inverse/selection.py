@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jsas import fields, geometry, parallel, planning, search, train
+from jsas import fields, geometry, parallel, planning, search, tracks, train
 from jsas.inverse import calibration, images, models, outside
 from jsas.inverse.data import Data, Echoes, Spectrum
 from jsas.inverse.models import Choice, Model
@@ -171,7 +171,7 @@ def with_response(data: Echoes, error: calibration.Error) -> tuple[Echoes, bool]
     """The data with the `complex` response of their brightest points, and whether it is worth a trial."""
     taps, share = calibration.response_of(data, calibration.of_peaks(data, error.sharpest))
     # From one side, the transducers' ringing cannot be told from a target's own depth.
-    around = geometry.aperture(geometry.look_angles(data.sonar, geometry.centre(data.grid)))[1] > np.pi
+    around = tracks.arc_of(geometry.look_angles(data.sonar, geometry.centre(data.grid)))[1] > np.pi
     return dataclasses.replace(data, responses=data.responses | {"complex": taps}), bool(around and share > 0.5)
 
 

@@ -60,24 +60,16 @@ def _errors(solver: Reweighting, problem: Any, scene: Array, error: Array, key: 
     return jax.lax.map(draw, jax.random.split(key, DRAWS))
 
 
-def _draws(model: Model, problem: Any, scene: Array, best: search.Outcome) -> Array:
-    return _errors(
-        model.solver, problem, scene, np.float32(min(best.errors.sum(), 1)), jax.random.key(model.choice.seed)
-    )
+def _draws(model: Model, problem: Any, scene: Array, error: float) -> Array:
+    return _errors(model.solver, problem, scene, np.float32(min(error, 1)), jax.random.key(model.choice.seed))
 
 
-def assess(
-    data: Data, model: Model, params: Any, best: search.Outcome, held: np.ndarray | None
-) -> tuple[Float[Array, " *shape"], float]:
-    """The half-width of a 90% interval on each pixel's magnitude, and the error to expect on the missing pings, dB.
-
-    That is the held-out error, unless `held` gives a fold that left wider gaps than there are to fill. The part of
-    it that is not noise is then scaled by how much less the draws err on the missing pings than on that fold.
-    """
+def width(data: Data, model: Model, params: Any, error: float) -> tuple[Float[Array, " *shape"], Array]:
+    """The half-width of a 90% interval on each pixel's magnitude, if noise is this share of the data; and the draws."""
     from scipy import ndimage
 
     problem, scene = _linear(model, params)
-    errors = _draws(model, problem, scene, best)
+    errors = _draws(model, problem, scene, error)
     scene, drawn = parallel.to_host((scene, errors))
     scenes = np.stack([scene, *(scene + drawn), *(scene - drawn)])
     sizes = np.sqrt((np.abs(models.pooled(scenes, model.parts, model.choice.margin)) ** 2).mean(1))
@@ -86,9 +78,22 @@ def assess(
     if isinstance(model.problem.prior, priors.Points):  # what neighbours share may belong to either
         around = ndimage.uniform_filter(sizes[0] ** 2, 3, mode="constant") * 3 ** sizes[0].ndim - sizes[0] ** 2
         spread = np.hypot(spread, np.minimum(sizes[0], np.sqrt(around.clip(0))))
-    width = NINETY * spread * float(np.abs(model.amplitude) * data.unit) * (1 if data.mask is None else data.mask)
+    spread *= NINETY * float(np.abs(model.amplitude) * data.unit) * (1 if data.mask is None else data.mask)
+    return spread.astype(np.float32), errors
+
+
+def assess(
+    data: Data, model: Model, params: Any, best: search.Outcome, held: np.ndarray | None
+) -> tuple[Float[Array, " *shape"], float]:
+    """That `width`, and the error to expect on the missing pings, dB.
+
+    That is the held-out error, unless `held` gives a fold that left wider gaps than there are to fill. The part of
+    it that is not noise is then scaled by how much less the draws err on the missing pings than on that fold.
+    """
+    spread, errors = width(data, model, params, best.errors.sum())
     if held is None or not isinstance(data, Echoes) or data.forward:
-        return width.astype(np.float32), best.error
+        return spread, best.error
+    problem, scene = _linear(model, params)
 
     def power(own: Any, draws: Array, weights: Array) -> float:
         return float(
@@ -97,13 +102,15 @@ def assess(
 
     term, missing = problem.loss, data.of_missing()
     there = models.Turned(missing.operator(model.grid, model.choice.aspect, model.choice.response), model.amplitude)
-    tested = _draws(model, problem.replace(loss=term.replace(weights=term.weights * (1 - held))), scene, best)
+    tested = _draws(
+        model, problem.replace(loss=term.replace(weights=term.weights * (1 - held))), scene, best.errors.sum()
+    )
     ratio = power(problem.replace(forward=there), errors, missing.valid) / (
         power(problem, tested, term.weights * held) + 1e-30
     )
     residual = term.weights * losses.power(models.predict(model.problem, params) - term.target)
     floor = min(float(residual.sum() / (term.weights * losses.power(term.target)).sum()), best.errors.sum())
-    return width.astype(np.float32), float(10 * np.log10(floor + min(ratio, 1) * (best.errors.sum() - floor)))
+    return spread, float(10 * np.log10(floor + min(ratio, 1) * (best.errors.sum() - floor)))
 
 
 @jax.jit

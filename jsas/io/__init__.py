@@ -2,11 +2,13 @@
 
 from jsas.io import lpips
 from jsas.io.hdf5 import read_attributes, read_field, write_image, write_recording
+from jsas.io.maps import draped, write_geotiff, write_picture
 from jsas.io.overrides import Overrides
 from jsas.io.sources import open_recording, read_image, read_recording, read_scene
 
 __all__ = [
     "Overrides",
+    "draped",
     "lpips",
     "open_recording",
     "read_attributes",
@@ -14,6 +16,8 @@ __all__ = [
     "read_image",
     "read_recording",
     "read_scene",
+    "write_geotiff",
     "write_image",
+    "write_picture",
     "write_recording",
 ]

@@ -61,9 +61,10 @@ class Stored:
         """With its axes reversed."""
         return dataclasses.replace(self, reverse=not self.reverse)
 
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        """Part of the first axis."""
-        return self._joined(self.source[..., rows].T if self.reverse else self.source[rows])
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> np.ndarray:
+        """Slices of its first axes."""
+        key = key if isinstance(key, tuple) else (key,)
+        return self._joined(self.source[..., *key[::-1]].T if self.reverse else self.source[key])
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         values = np.asarray(self.source[()])

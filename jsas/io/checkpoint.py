@@ -8,7 +8,6 @@ import collections
 import contextlib
 import json
 import signal
-import zlib
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,29 +15,8 @@ import jax
 import numpy as np
 
 from jsas import parallel, train
-from jsas.errors import InputError, Stopped
+from jsas.errors import Stopped
 from jsas.io import steps
-from jsas.recording import Recording
-
-
-def digest(*sources: Any) -> str:
-    """A checksum of recordings, images and arrays. Each process reads only its own share of a recording."""
-    total = 0
-    for source in sources:
-        if isinstance(source, Recording):
-
-            def checksums(rows: np.ndarray, echoes: Any = source.echoes) -> np.ndarray:
-                blocks = np.array_split(rows, -(-len(rows) // 1024))
-                return np.array(
-                    [zlib.crc32(row.tobytes()) for block in blocks for row in np.asarray(echoes[block])], np.uint32
-                )
-
-            source = source.replace(
-                echoes=parallel.share_rows(checksums, np.flatnonzero(source.measured), np.zeros((), np.uint32))
-            )
-        for leaf in jax.tree.leaves(source):
-            total = zlib.crc32(np.asarray(leaf).tobytes(), total)
-    return f"{total:08x}"
 
 
 class Checkpoint(train.Monitor):
@@ -86,15 +64,8 @@ class Checkpoint(train.Monitor):
 
     def _open(self) -> None:
         self.resumed_from, notes, arrays = steps.latest(self.folder) or (0, {}, {})
-        self.saved_at, was = self.resumed_from, notes.get("job", self.job)
-        if changes := [
-            f"{k} was {was.get(k)}, now {self.job.get(k)}"
-            for k in sorted({*was, *self.job})
-            if was.get(k) != self.job.get(k)
-        ]:
-            raise InputError(
-                f"{self.folder} is from another job: {'; '.join(changes)}. Undo that, or name another folder."
-            )
+        self.saved_at = self.resumed_from
+        steps.check_same(self.folder, notes.get("job", self.job), self.job)
         self.fits = {name: arrays[str(k)] for k, name in enumerate(notes.get("fits", ()))}
         self.ended = set(notes.get("ended", ()))
 

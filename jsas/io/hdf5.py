@@ -3,9 +3,10 @@
 import contextlib
 import importlib.metadata
 import json
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import jax
@@ -17,12 +18,18 @@ from jsas.io import arrays, schema, writing
 from jsas.io.files import local, reading
 from jsas.recording import Image, Recording
 from jsas.result import FittedField, Result
-from jsas.sonar import Sonar
 
 VERSIONS = 1, 2  # those that are read; a file is written in the first that can hold it
 RECORDING, IMAGE = "jsas-recording", "jsas-image"
 _JSON = "command", "flags", "settings", "cautions"
 ROWS = 2**22  # samples copied at once
+
+
+class Pieces(NamedTuple):
+    """A complex array that is written as it is made: `pieces` gives indices and the values there."""
+
+    shape: tuple[int, ...]
+    pieces: Iterator[tuple[tuple, np.ndarray]]
 
 
 @contextlib.contextmanager
@@ -47,9 +54,14 @@ def format_of(path: Path, file: h5py.File) -> str:
 
 
 @contextlib.contextmanager
-def _writing(target: tuple, format: str, sonar: Sonar | None, result: Result | None, attributes: Mapping) -> Iterator:
+def _writing(
+    target: tuple, format: str, data: Any, grid: Grid | None, result: Result | None, attributes: Mapping
+) -> Iterator:
+    sonar = data.sonar
+    newer = [getattr(sonar, name, None) for name in schema.SINCE_VERSION_2]
+    newer += [grid and (grid.frame or grid.relief), getattr(data, "weighting", None)]
     with writing.replacing(*target) as stream, h5py.File(stream, "w") as file:
-        version = VERSIONS[sonar is not None and sonar.transmission is not None]
+        version = VERSIONS[any(part is not None for part in newer)]
         attributes = {"cautions": list(result.cautions)} | dict(attributes) if result else attributes
         file.attrs.update(format=format, version=version, jsas_version=importlib.metadata.version("jsas"))
         for name, value in {**attributes, **({"settings": result.settings} if result else {})}.items():
@@ -74,12 +86,15 @@ def _writing(target: tuple, format: str, sonar: Sonar | None, result: Result | N
 
 def _write_arrays(group: h5py.Group, arrays: Mapping) -> None:
     for name, value in arrays.items():
-        if value is not None:
+        if isinstance(value, Pieces):
+            chunks = (*[1] * (len(value.shape) - 2), *(min(n, 256) for n in value.shape[-2:]))
+            dataset = group.create_dataset(
+                name, value.shape, np.complex64, chunks=chunks if math.prod(value.shape) > 2**20 else None
+            )
+            for index, values in value.pieces:
+                dataset[index] = values
+        elif value is not None:
             group[name] = np.asarray(value)
-
-
-def _write_grid(group: h5py.Group, grid: Grid) -> None:
-    group["x"], group["y"], group["z"] = grid.world_axes()
 
 
 def write_image(
@@ -96,9 +111,8 @@ def write_image(
 
     Unless `overwrite` is given, it replaces only an unchanged earlier result of the same `kind`.
     """
-    with _writing((path, kind, overwrite), IMAGE, image.sonar, result, attributes) as file:
-        _write_arrays(file, {"image": image.values, "mask": image.mask, **(arrays or {})})
-        _write_grid(file, image.grid)
+    with _writing((path, kind, overwrite), IMAGE, image, image.grid, result, attributes) as file:
+        _write_arrays(file, schema.image_arrays(image) | dict(arrays or {}))
 
 
 def write_recording(
@@ -113,15 +127,16 @@ def write_recording(
     **attributes: Any,
 ) -> None:
     """Writes a recording a block at a time, with the `scene` that it was simulated from, if any. See `write_image`."""
-    with _writing((path, kind, overwrite), RECORDING, recording.sonar, result, attributes) as file:
+    with _writing(
+        (path, kind, overwrite), RECORDING, recording, scene.grid if scene else None, result, attributes
+    ) as file:
         echoes = file.create_dataset("echoes", recording.echoes.shape, recording.echoes.dtype)
         rows = max(ROWS // recording.sonar.samples, 1)
         for start in range(0, recording.sonar.pings, rows):
             echoes[start : start + rows] = np.asarray(recording.echoes[start : start + rows])
         _write_arrays(file, {"measured": recording.measured, "filled": recording.filled, **(arrays or {})})
         if scene is not None:
-            _write_arrays(file, {"scene": scene.values})
-            _write_grid(file, scene.grid)
+            _write_arrays(file, {"scene": scene.values, **schema.grid_arrays(scene.grid)})
 
 
 def read_attributes(path: str | Path) -> dict[str, Any]:
@@ -164,7 +179,7 @@ def _write_field(group: h5py.Group, fitted: FittedField) -> None:
     group["scale"] = np.asarray(fitted.field.scale)
     if own:
         group["probe"] = _probe(fitted.field, fitted.params)
-    _write_grid(group, fitted.grid)
+    _write_arrays(group, schema.grid_arrays(fitted.grid))
     for name, value in traverse_util.flatten_dict({"params": fitted.params, **fitted.field.constants}, sep="/").items():
         group[f"variables/{name}"] = np.asarray(value)
 
@@ -189,6 +204,7 @@ def read_field(path: str | Path, module: Any = None) -> FittedField:
             **{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()}
         )
         variables, grid = tree(group["variables"]), Grid.from_axes(*(group[name][()] for name in "xyz"))
+        grid = schema.placed(path, grid, arrays.of_hdf5(group, False, depth=1))
         field, fresh = fields.Field.create(
             module, grid.shape, jax.random.key(0), constraint=group.attrs.get("constraint", "none")
         )

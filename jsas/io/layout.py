@@ -79,4 +79,10 @@ def by_ping(path: Path, echoes: Any, values: dict[str, np.ndarray]) -> tuple[Any
                 "offsets, add `tx` to them. Either way, give `rx` as (transmissions, receivers, 3)."
             )
     spreads = {name: spread(name, values[name], 1, 0)[:, 0] for name in PER_PING if name in values}
+    if "velocity" in values:
+        if values["velocity"].size % 3 or not values["velocity"].ndim:
+            raise InputError(
+                f"{path}: `velocity` is {values['velocity'].shape}. Give x, y and z in m/s, once or for each ping."
+            )
+        spreads["velocity"] = spread("velocity", _positions(path, "velocity", values["velocity"], reverse), 3, 0)
     return echoes, values | spreads | {"tx": spread("tx", tx, 3, 0), "rx": spread("rx", rx, 3, -1)}

@@ -17,7 +17,7 @@ KNOWN = *SONAR, "echoes", "measured", "filled", "image", "scene", "psf", "mask",
 REQUIRED = "echoes", "tx", "pulse", "sample_rate", "sound_speed"
 
 _RESULTS = re.compile(
-    r"(field|corrections|trials)[/_]|(losses|uncertainty|response|trials)$|look|@(version|devices|resumed_from)$"
+    r"(field|corrections|trials|frame|relief|weighting|truth)[/_]|(losses|uncertainty|response|trials)$|look|@(version|devices|resumed_from)$"
 )
 _SYNONYMS = {
     "echoes": r"data|signal|raw|trace|^iq|^rf",
@@ -33,6 +33,8 @@ _SYNONYMS = {
     "beam_tx_width": r"beam|^fov|fieldofview",
     "beam_heading": r"heading|^yaw",
     "spreading": r"spread",
+    "velocity": r"^vel|^v$",
+    "absorption": r"absor|attenu",
 }
 
 
@@ -104,6 +106,8 @@ def check_unused(path: Path, known: Mapping[str, Any], others: Mapping[str, Any]
         "beam_tx_width": [1, 2] * (not widths <= set(known)),
         "beam_heading": divides * bool(widths & set(known)),
         "spreading": [1],
+        "velocity": [3 * n for n in divides],
+        "absorption": [1],
     }
     absent = {name: own for name, own in sizes.items() if name not in known}
     durations = np.array([1, len(sonar.pulse), sonar.samples]) / rate

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jsas.errors import InputError, contradiction
+from jsas.sonar import Sonar
 from jsas.tasks import missing
 
 ANY_FORMAT = {
@@ -21,6 +22,7 @@ ANY_FORMAT = {
     "remove_mean",
 }
 ANY_FORMAT |= {"beam_width", "field_of_view", "heading", "spreading", "phase", "band", "gate", "drop", "insist"}
+ANY_FORMAT |= {"drop_pings", "drop_receivers", "velocity", "absorption"}
 AIR = 500  # m/s, above the speed in any air
 
 
@@ -41,13 +43,15 @@ class Overrides:
       tx_shift, rx_shift: x, y, z in m, added to every position.
       beam_width: the transmitter's and the receiver's -3 dB widths, degrees; one number serves both.
       field_of_view: degrees.
-      heading: of the beam, degrees from +x; by default to the left of the track, which is inwards on a circle.
+      heading: of the beam, degrees from +x; by default broadside to the track, on the grid's side.
       spreading: whether to model spreading loss.
       remove_mean: subtract the mean across pings. This also erases a centred, round target.
       phase: degrees by which to turn the pulse's phase.
       band: Hz, in place of the pulse, for echoes that are already compressed.
       gate: the first and last time to keep, s after the pulse starts.
-      drop: pings, from 0, to count as not measured.
+      drop, drop_receivers, drop_pings: transmissions, receivers or single pings, from 0, to count as not measured.
+      velocity: x, y, z in m/s, of the receivers while they listen.
+      absorption: dB for each metre of path.
       insist: go on, with a caution, where the file seems to be mistaken.
     """
 
@@ -75,6 +79,10 @@ class Overrides:
     band: Sequence[float] | None = None
     gate: Sequence[float] | None = None
     drop: Sequence[int] | None = None
+    drop_receivers: Sequence[int] | None = None
+    drop_pings: Sequence[int] | None = None
+    velocity: Sequence[float] | None = None
+    absorption: float | None = None
     insist: bool | None = None
 
     @classmethod
@@ -87,7 +95,7 @@ class Overrides:
 
     def __post_init__(self) -> None:
         sizes = {"speaker": [3], "centre": [3], "tx_shift": [3], "rx_shift": [3], "beam_width": [1, 2]}
-        sizes |= {"band": [2], "gate": [2]}
+        sizes |= {"band": [2], "gate": [2], "velocity": [3]}
         for name, allowed in {**sizes, "mic": [3 * len(self.channels)]}.items():
             if (value := getattr(self, name)) is not None and np.size(value) not in allowed:
                 raise InputError(f"--{name} takes {' or '.join(map(str, allowed))} numbers, not {np.size(value)}.")
@@ -131,15 +139,27 @@ class Overrides:
         speed = self.sound_speed if self.temperature is None else air_speed(self.temperature)
         given = {"sound_speed": speed, "sample_rate": self.sample_rate, "start_time": self.start_time}
         given |= {"carrier": self.carrier, "spreading": self.spreading, "band": self.band}
+        given |= {"velocity": self.velocity, "absorption": self.absorption}
         if self.beam_width is not None:
             given["beam_tx_width"], given["beam_rx_width"] = np.deg2rad(np.broadcast_to(self.beam_width, 2))
         for name in ("field_of_view", "heading"):
             given[f"beam_{name}"] = None if getattr(self, name) is None else np.deg2rad(getattr(self, name))
         return arrays | {name: np.asarray(value) for name, value in given.items() if value is not None}
 
-    def kept(self, pings: int) -> np.ndarray:
+    def kept(self, sonar: Sonar) -> np.ndarray:
         """The mask of pings that are not dropped."""
-        return missing.without(pings, np.atleast_1d([] if self.drop is None else self.drop).tolist())
+        kept = np.ones(sonar.pings, bool)
+        units = {
+            "drop": missing.firings,
+            "drop_receivers": Sonar.receivers,
+            "drop_pings": lambda own: np.arange(own.pings),
+        }
+        for (option, numbers), name in zip(units.items(), ("transmission", "receiver", "ping"), strict=True):
+            if (dropped := getattr(self, option)) is not None:
+                own = numbers(sonar)
+                name = name if own.max() + 1 < sonar.pings else "ping"
+                kept &= missing.without(own.max() + 1, np.atleast_1d(dropped).tolist(), name)[own]
+        return kept
 
     def shifted(self, tx: np.ndarray, rx: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The tracks, moved."""

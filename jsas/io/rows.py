@@ -19,6 +19,7 @@ class Rows:
       source: [pings, samples] or [transmissions, receivers, samples], to be sliced along its first axis.
       first: [pings], the sample at which each row starts.
       samples: how many are kept from there.
+      option: the reading option that drops single pings.
     """
 
     path: Path
@@ -26,6 +27,7 @@ class Rows:
     measured: np.ndarray
     first: np.ndarray
     samples: int
+    option: str = "drop"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -39,14 +41,20 @@ class Rows:
 
     def _run(self, start: int, stop: int) -> np.ndarray:
         each, first = math.prod(self.source.shape[1:-1]), self.first[start:stop]
-        block = self.source[start // each : -(-stop // each)].reshape(-1, self.source.shape[-1])
-        block = block[start % each :][: stop - start]
+        columns = slice(first.min(), first.max() + self.samples)
+        block = self.source[
+            slice(start // each, -(-stop // each)), *[slice(None)] * (len(self.source.shape) - 2), columns
+        ]
+        block = block.reshape(-1, block.shape[-1])[start % each :][: stop - start]
         if (first == first[0]).all():
-            return block[:, first[0] : first[0] + self.samples]
-        return np.take_along_axis(block, first[:, None] + np.arange(self.samples), 1)
+            return block
+        return np.take_along_axis(block, (first - first.min())[:, None] + np.arange(self.samples), 1)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        """The rows, given as indices, a mask or a slice."""
+        """The rows, given as indices, a mask or a slice; and after those, perhaps a slice of samples."""
+        if isinstance(rows, tuple):
+            first, last, _ = rows[1].indices(self.samples)
+            return dataclasses.replace(self, first=self.first + first, samples=last - first)[rows[0]]
         rows = np.arange(*rows.indices(len(self.measured))) if isinstance(rows, slice) else np.asarray(rows)
         rows = np.flatnonzero(rows) if rows.dtype == bool else np.where(rows < 0, rows + len(self.measured), rows)
         wanted, back = np.unique(rows, return_inverse=True)
@@ -54,10 +62,11 @@ class Rows:
         with reading(self.path, "a recording"):
             for run in np.split(slots, np.flatnonzero(np.diff(wanted[slots]) > 1) + 1) if len(slots) else ():
                 block[run[0] : run[-1] + 1] = self._run(wanted[run[0]], wanted[run[-1]] + 1)
-        if not (sound := np.isfinite(block).all(1)).all():
+        if not (sound := np.isfinite(block.view(block.real.dtype)).all(1)).all():
             bad = wanted[~sound].tolist()
             raise InputError(
                 f"{self.path}: `echoes` has a NaN or an infinity in row {bad[0]}. "
-                f"Mark such pings false in `measured`, or leave them out with `drop={','.join(map(str, bad[:200]))}`."
+                f"Mark such pings false in `measured`, or leave them out with "
+                f"`{self.option}={','.join(map(str, bad[:200]))}`."
             )
         return block if np.array_equal(wanted, rows) else block[back]

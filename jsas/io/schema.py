@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from jsas import geometry, waveform
-from jsas.errors import InputError, contradiction, naming
-from jsas.grid import Grid
+from jsas import diagnostics, waveform
+from jsas.errors import InputError, naming
+from jsas.grid import Frame, Grid
 from jsas.io import layout, names, units
 from jsas.io.files import reading
 from jsas.io.names import BEAM
@@ -16,11 +16,15 @@ from jsas.io.rows import Rows
 from jsas.planning import MOST_PIXELS
 from jsas.recording import Image, Recording
 from jsas.sonar import Beam, Sonar
+from jsas.weighting import Weighting
 
 MOST_PINGS = 2**24
 MOST_SAMPLES = 2**20  # in a record or a pulse; float32 places an echo to 0.06 samples there
+SINCE_VERSION_2 = "transmission", "velocity", "absorption"
 UNITS = dict.fromkeys(("tx", "rx", "x", "y", "z"), "m") | dict.fromkeys(("sample_rate", "carrier", "band"), "Hz")
-UNITS |= {"sound_speed": "m/s", "start_time": "s"} | {f"beam_{name}": "rad" for name in BEAM}
+UNITS |= {"sound_speed": "m/s", "start_time": "s", "velocity": "m/s", "absorption": "dB/m"} | {
+    f"beam_{name}": "rad" for name in BEAM
+}
 
 
 def _numbers(path: Path, arrays: Any, name: str, default: Any = None, most: int = 3 * MOST_PINGS) -> np.ndarray:
@@ -54,15 +58,15 @@ def _values(path: Path, arrays: dict[str, Any], echoes: Any) -> tuple[Any, dict[
     return layout.by_ping(path, echoes, values | {"tx": _numbers(path, arrays, "tx")})
 
 
-def _beam(path: Path, values: dict[str, np.ndarray], tx: np.ndarray, overrides: Overrides) -> Beam | None:
+def _beam(path: Path, values: dict[str, np.ndarray], overrides: Overrides) -> Beam | None:
     if not any(f"beam_{name}" in values for name in BEAM[1:]):
         if overrides.heading is not None:
             raise InputError(
                 f"--heading does not apply to {path}, which has no beam. Give --beam_width or --field_of_view too."
             )
         return None
-    heading = values["beam_heading"] if "beam_heading" in values else geometry.left_of_track(tx)
-    return Beam(heading, *(_scalar(path, values, f"beam_{name}", 2 * np.pi) for name in BEAM[1:]))
+    tx_width, rx_width, view = (_scalar(path, values, f"beam_{name}", 2 * np.pi) for name in BEAM[1:])
+    return Beam(values.get("beam_heading"), tx_width, rx_width, view)
 
 
 def _sonar(path: Path, values: dict[str, Any], samples: int, overrides: Overrides) -> Sonar:
@@ -73,9 +77,6 @@ def _sonar(path: Path, values: dict[str, Any], samples: int, overrides: Override
         raise InputError(
             f"{path}: records of {samples} samples are outside the limits of 1 to {MOST_SAMPLES}. Crop them."
         )
-    for name in ("velocity", "absorption"):
-        if np.any(values.get(name, 0)):
-            contradiction(f"{path} has `{name}`, which this jsas does not model. Remove it", overrides.insist)
     pulse = values.get("pulse")
     if pulse is not None and (pulse.size != max(pulse.shape, default=1) or not pulse.any()):
         raise InputError(f"{path}: `pulse` is {pulse.shape}. It must be one waveform that is not all zero.")
@@ -96,9 +97,11 @@ def _sonar(path: Path, values: dict[str, Any], samples: int, overrides: Override
             sound_speed=speed,
             start_time=values.get("start_time", 0.0),
             carrier=_scalar(path, values, "carrier", 0.0),
-            beam=_beam(path, values, tx, overrides),
+            beam=_beam(path, values, overrides),
             spreading=bool(_scalar(path, values, "spreading", False)),
             transmission=values.get("transmission"),
+            velocity=values.get("velocity"),
+            absorption=_scalar(path, values, "absorption", 0.0),
         )
     if not overrides.phase:
         return sonar
@@ -111,8 +114,68 @@ def sonar_arrays(sonar: Sonar) -> dict[str, Any]:
     arrays: dict[str, Any] = dict(zip(("tx", "rx"), sonar.world_tracks(), strict=True))
     for name in ("sound_speed", "start_time", "pulse", "sample_rate", "carrier", "samples", "spreading"):
         arrays[name] = np.asarray(getattr(sonar, name))
-    arrays |= {} if sonar.transmission is None else {"transmission": np.asarray(sonar.transmission)}
-    return arrays | {f"beam_{name}": np.asarray(getattr(sonar.beam, name)) for name in (BEAM if sonar.beam else ())}
+    optional = {name: getattr(sonar, name) for name in SINCE_VERSION_2}
+    optional |= {
+        f"beam_{name}": getattr(sonar.beam, name) for name in (BEAM[sonar.beam.either_side :] if sonar.beam else ())
+    }
+    return arrays | {name: np.asarray(value) for name, value in optional.items() if value is not None}
+
+
+def grid_arrays(grid: Grid) -> dict[str, Any]:
+    """The arrays that describe a grid."""
+    arrays: dict[str, Any] = dict(zip("xyz", grid.world_axes(), strict=True))
+    if frame := grid.frame:
+        arrays |= {"frame/origin": frame.world("origin"), "frame/angle": np.asarray(frame.angle)}
+    if relief := grid.relief:
+        arrays |= {
+            "relief/x": relief.world("x"),
+            "relief/y": relief.world("y"),
+            "relief/heights": np.asarray(relief.heights),
+        }
+    return arrays
+
+
+def image_arrays(image: Image) -> dict[str, Any]:
+    """Those that describe an image, but for its sonar."""
+    parts = vars(image.weighting) if image.weighting else {}
+    arrays = {"image": image.values, "mask": image.mask} | {f"weighting/{name}": value for name, value in parts.items()}
+    return {name: value for name, value in arrays.items() if value is not None} | grid_arrays(image.grid)
+
+
+def _group(path: Path, arrays: Any, group: str, *required: str) -> dict[str, np.ndarray]:
+    """In a .mat or .npz that we wrote, its arrays are called GROUP_NAME."""
+    found = {
+        name[len(group) + 1 :]: name
+        for name in arrays
+        if name.startswith((f"{group}/", f"{group}_")) and "@" not in name
+    }
+    found = found if set(required) & set(found) else {}
+    return {
+        name: _numbers(path, arrays, found.get(name, f"{group}/{name}"), most=MOST_PIXELS)
+        for name in {*found, *required}
+        if found
+    }
+
+
+def placed(path: Path, grid: Grid, arrays: Any) -> Grid:
+    """With any frame and relief that the arrays hold."""
+    if frame := _group(path, arrays, "frame", "origin", "angle"):
+        if frame["origin"].size != 3 or frame["angle"].size != 1:
+            raise InputError(f"{path}: `frame` takes an `origin` of x, y and z, and one `angle`. Correct it.")
+        grid = grid.replace(frame=Frame(frame["origin"].ravel(), frame["angle"].reshape(())).settled())
+    relief = _group(path, arrays, "relief", "heights", "x", "y")
+    with naming(path):
+        return grid.draped(relief["heights"], relief["x"].ravel(), relief["y"].ravel()) if relief else grid
+
+
+def _weighting(path: Path, arrays: Any, pings: int) -> Weighting | None:
+    sizes = {"pings": (pings,), "shade": (5,), "course": (pings,), "edge": (), "sector": (2,), "band": (2,)}
+    parts = {
+        name: value for name, value in _group(path, arrays, "weighting", "pings", "shade").items() if name in sizes
+    }
+    if any(value.size != np.prod(sizes[name]) for name, value in parts.items()):
+        raise InputError(f"{path}: `weighting` does not suit its {pings} pings. Form the image again.")
+    return Weighting(**{name: value.reshape(sizes[name]) for name, value in parts.items()}) if parts else None
 
 
 def _gated(path: Path, values: dict[str, Any], samples: int, gate: Any) -> tuple[np.ndarray, int]:
@@ -153,15 +216,27 @@ def recording_from(path: Path, arrays: dict[str, Any], others: dict[str, Any], o
         )
     if not np.isin(measured := values.get("measured", np.ones(sonar.pings)), (0, 1)).all():
         raise InputError(f"{path}: `measured` has values other than 0 and 1. Give a mask, not a list of pings.")
-    measured = measured.astype(bool) & overrides.kept(sonar.pings)
+    measured = measured.astype(bool) & overrides.kept(sonar)
     sonar = sonar.replace(start_time=sonar.start_time + first / sonar.sample_rate)
     filled = values["filled"].astype(bool) if "filled" in values else None
-    return Recording(Rows(path, echoes, measured, first, samples), sonar, measured, filled)  # type: ignore[arg-type]
+    rows: Any = Rows(path, echoes, measured, first, samples, diagnostics.dropping_option(sonar))
+    return Recording(rows, sonar, measured, filled)
 
 
-def image_from(path: Path, arrays: dict[str, Any], others: dict[str, Any], overrides: Overrides) -> Image:
-    """The image that the arrays describe. With no `x` and `y`, its pixels are one unit apart."""
-    values = _numbers(path, arrays, "image", most=MOST_PIXELS)
+def image_from(
+    path: Path, arrays: dict[str, Any], others: dict[str, Any], overrides: Overrides, lazy: bool = False
+) -> Image:
+    """The image that the arrays describe. With no `x` and `y`, its pixels are one unit apart.
+
+    If it is `lazy`, values too many to read stay on disk, unchecked.
+    """
+    lazy = (
+        lazy
+        and arrays["image"].size > MOST_PIXELS // 32
+        and arrays["image"].dtype.kind in "fc"
+        and "mask" not in arrays
+    )
+    values = arrays["image"] if lazy else _numbers(path, arrays, "image", most=MOST_PIXELS)
     if values.ndim not in (2, 3) or not values.size:
         raise InputError(f"{path}: `image` is {values.shape}. It must be [y, x] or [z, y, x].")
     axes = {"z": _numbers(path, arrays, "z", 0.0).ravel()[0]} if values.ndim == 2 else {}
@@ -176,11 +251,14 @@ def image_from(path: Path, arrays: dict[str, Any], others: dict[str, Any], overr
         raise InputError(
             f"{path}: `mask` is {mask.shape} and `image` is {values.shape}. They must match, with some pixel true."
         )
-    values = np.where(True if mask is None else mask, values, 0).astype(np.result_type(values.dtype, np.float32))
-    if not np.isfinite(values).all():
+    if not lazy:
+        values = np.where(True if mask is None else mask, values, 0).astype(np.result_type(values.dtype, np.float32))
+    if not lazy and not np.isfinite(values).all():
         raise InputError(f"{path}: `image` has NaNs or infinities. Mark those pixels false in `mask`.")
     given = {name for name, value in vars(overrides).items() if value is not None} - {"insist"}
-    if unusable := sorted(given & {"remove_mean", "gate", "drop"} if "tx" in arrays else given):
+    if unusable := sorted(
+        given & {"remove_mean", "gate", "drop", "drop_pings", "drop_receivers"} if "tx" in arrays else given
+    ):
         raise InputError(f"--{unusable[0]} does not apply to {path}, which is an image. Leave it out.")
     sonar = None
     if "tx" in arrays:
@@ -188,4 +266,10 @@ def image_from(path: Path, arrays: dict[str, Any], others: dict[str, Any], overr
         described = _values(path, arrays, None)[1]
         sonar = _sonar(path, described, int(_scalar(path, described, "samples")), overrides)
         names.check_unused(path, arrays, others, sonar, overrides.insist)
-    return Image(values, Grid.from_axes(**axes), sonar, mask)
+    return Image(
+        values,
+        placed(path, Grid.from_axes(**axes), others),
+        sonar,
+        mask,
+        _weighting(path, others, sonar.pings) if sonar else None,
+    )

@@ -52,7 +52,7 @@ class Source:
             )
         return recording
 
-    def image(self, name: str = "image") -> Image:
+    def image(self, name: str = "image", lazy: bool = False) -> Image:
         """The array called `name` or `image`, or else the only matrix."""
         if "echoes" in self.known and name not in self.known:
             raise InputError(f"{self.path} is a recording, but an image is needed. Make one with `jsas image`.")
@@ -64,9 +64,9 @@ class Source:
         known = {key: value for key, value in self.known.items() if key != "echoes"} | {"image": choices[0]}
         if "echoes" in self.known:  # the scene that a recording carries was not made by its sonar
             return schema.image_from(
-                self.path, {k: v for k, v in known.items() if k not in names.SONAR}, {}, Overrides()
+                self.path, {k: v for k, v in known.items() if k not in names.SONAR}, self.others, Overrides()
             )
-        return schema.image_from(self.path, known, self.others, self.overrides)
+        return schema.image_from(self.path, known, self.others, self.overrides, lazy)
 
     def stored_grid(self) -> Grid | None:
         """The grid of the scene that a simulated or filled recording carries, if it carries one."""

@@ -8,14 +8,18 @@ import itertools
 import json
 import os
 import shutil
+import zlib
 from pathlib import Path
 from typing import Any
 
 import filelock
 import jax
+import numpy as np
 
+from jsas import parallel
 from jsas.errors import InputError, JsasError, caution
 from jsas.io import writing
+from jsas.recording import Recording
 
 MARK, LOCK, DRAFT = "jsas-checkpoint", "jsas-checkpoint.lock", ".jsas-checkpoint.partial"
 KIND, KEPT = "checkpoint", 2
@@ -43,6 +47,32 @@ def lock(folder: Path) -> filelock.BaseFileLock:
     (folder / MARK).touch()
     shutil.rmtree(folder / DRAFT, ignore_errors=True)
     return held
+
+
+def check_same(folder: Path, was: dict[str, Any], job: dict[str, Any]) -> None:
+    """Refuses a folder that was saved by another job."""
+    if changes := [f"{k} was {was.get(k)}, now {job.get(k)}" for k in sorted({*was, *job}) if was.get(k) != job.get(k)]:
+        raise InputError(f"{folder} is from another job: {'; '.join(changes)}. Undo that, or name another folder.")
+
+
+def digest(*sources: Any) -> str:
+    """A checksum of recordings, images and arrays. Each process reads only its own share of a recording."""
+    total = 0
+    for source in sources:
+        if isinstance(source, Recording):
+
+            def checksums(rows: np.ndarray, echoes: Any = source.echoes) -> np.ndarray:
+                blocks = np.array_split(rows, -(-len(rows) // 1024))
+                return np.array(
+                    [zlib.crc32(row.tobytes()) for block in blocks for row in np.asarray(echoes[block])], np.uint32
+                )
+
+            source = source.replace(
+                echoes=parallel.share_rows(checksums, np.flatnonzero(source.measured), np.zeros((), np.uint32))
+            )
+        for leaf in jax.tree.leaves(source):
+            total = zlib.crc32(np.asarray(leaf).tobytes(), total)
+    return f"{total:08x}"
 
 
 def _orbax() -> Any:

@@ -24,6 +24,7 @@ _SIZES: dict[str, dict[str, float]] = {
     "m/s": {"m/s": 1, "ms-1": 1, "km/s": 1e3, "mm/us": 1e3, "cm/s": 1e-2, "ft/s": 0.3048},
     "rad": {"rad": 1, "radian": 1, "deg": _ANGLE, "degree": _ANGLE, "°": _ANGLE},
     "°c": {"°c": 1, "c": 1, "degc": 1, "celsius": 1, "degreesc": 1},
+    "db/m": {"db/m": 1, "db/km": 1e-3, "db/cm": 100, "np/m": 20 / math.log(10)},
     "samples": {"sample": 1},
     "%": {"%": 1, "percent": 1},
 }

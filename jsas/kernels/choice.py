@@ -1,22 +1,21 @@
 """Whether a tuned kernel may run: not if the user forbids it, nor on a card where it has not matched XLA."""
 
 import functools
-import importlib.util
 import os
-import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jsas.errors import InputError, KernelWarning
-from jsas.kernels import model, xla
+from jsas.kernels import cpu, model, xla
 
 SWITCH = "JSAS_KERNELS"
-OLDEST = 8  # the compute capability that Pallas's Triton back end needs
-OLDER = re.compile(r"\b(T4G?|[VP]100S?|P40?|K80|M60|GTX|RTX 20\d0|Quadro|TITAN)\b")  # where only a name is known
+OLDEST = 7  # the compute capability that the PTX is written for
+BATCH = 2**16 - 1  # the most blocks along the third axis of a CUDA grid
 MISMATCH = 1e-2  # rounding gives under 1e-3; one lost write in the problem below gives more than this
 
 
@@ -29,26 +28,36 @@ def tuned() -> bool:
 
 
 def mismatch(kernels: Any, variant: model.Variant) -> float:
-    """The worst relative error of a back end's gather and scatter against XLA's, on a tiny problem.
+    """The worst relative error of a back end's three kernels against XLA's, on a tiny problem.
 
-    Its points fill several tiles and lie within a few table entries, so that writes from different tiles collide.
+    It has a batch, several runs and more pings than a warp. Its writes collide, and one run is wider than a window.
     """
-    rng, length, width, errors = np.random.default_rng(0), 19, 24, []
-    points = rng.uniform(-0.01, 0.01, (3, 40 * width)).astype(np.float32)
-    traces, values = ((1 + rng.random(n) + 1j * rng.random(n)).astype(np.complex64) for n in ((5, length), 40 * width))
-    for apart in (0.0, 0.1):  # monostatic pings have their own kernels
-        pings = np.zeros((5, model.COLUMNS), np.float32)
-        pings[:, model.TX], pings[:, model.RX], pings[:, model.RX + 1] = -1, -1, apart
-        pings[:, model.RATE], pings[:, model.OFFSET], pings[:, model.WAVENUMBER] = 100, 160 + np.arange(5), 3
-        pings[:, [model.AXIS, model.TX_LOBE, model.RX_LOBE]] = 1
-        for name, data, sizes in (("gather", traces, ()), ("scatter", values, (length,))):
-            found, truth = (
-                np.asarray(
-                    jax.jit(function, static_argnums=range(3, 4 + len(more)))(data, pings, points, variant, *more)
-                )
-                for function, more in ((getattr(kernels, name), (*sizes, width)), (getattr(xla, name), sizes))
-            )
-            errors.append(np.linalg.norm(found - truth) / np.linalg.norm(truth))
+    rng, length, width, count, errors = np.random.default_rng(0), 71 * (variant.fan or 1), 24, 35, []
+    points = rng.uniform(-0.01, 0.01, (2, 3, 15 * width)).astype(np.float32)
+    points[1, 0, :9] = np.linspace(-0.4, 0.4, 9)
+    traces, values = (
+        (1 + rng.random(n) + 1j * rng.random(n)).astype(np.complex64) for n in ((2, count, length), (2, 15 * width))
+    )
+    traces = traces.cumsum(2) / length  # smooth, since rounding may put a point on either side of an entry
+    row: dict[str, Any] = {
+        "tx": [-1, 0, 0.1],
+        "rx": [-1, 0, 0.1],
+        "rate": [150],
+        "offset": [160],
+        "wavenumber": [3],
+        "axis": [1, 0],
+    }
+    row |= {"lobes": [1, 2], "view": [0], "absorption": [0.1], "mach": [0.01] * 3, "along": [0.1, 1], "sector": [-1, 1]}
+    row |= {"shade": [0, 0, 0, -1, 1], "across": [0.5, 9], "ahead": [1, 0], "last": [variant.fan - 3.01]}
+    pings = np.tile(np.hstack([row[name] for name in model.columns(variant)]).astype(np.float32), (2, count, 1))
+    pings[..., model.OFFSET] += np.arange(count)
+    pings[1, :, 4] += 0.1 * (not variant.fan)  # monostatic pings have their own loops
+    jobs: dict[str, tuple] = {"gather": ([traces], {}), "scatter": ([values], {"length": length})}
+    for name, (data, sizes) in (jobs if variant.fan else jobs | {"pullback": ([traces, values], {})}).items():
+        own = partial(getattr(kernels, name), variant=variant, width=width, **sizes)
+        theirs = partial(xla.each, partial(getattr(xla, name), variant=variant, **sizes))
+        found, truth = (jax.tree.leaves(jax.jit(function)(*data, pings, points)) for function in (own, theirs))
+        errors += [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(found, truth, strict=True)]
     return float(np.max(errors))
 
 
@@ -70,22 +79,21 @@ def _cards() -> list[Any]:
     return list({card.device_kind: card for card in jax.local_devices() if card.platform == "gpu"}.values())
 
 
-def proven_on_gpu(variant: model.Variant) -> bool:
-    """Whether the GPU kernels may run on the cards here, or on the one being compiled for. If not, it says why."""
-    target = jax.sharding.get_abstract_mesh().abstract_device
-    return _proven(variant, target.device_kind if target else "")
+def back_end(platform: str, variant: model.Variant, batch: int) -> Any:
+    """The module of tuned kernels that may run, or None."""
+    if not tuned() or platform == "cpu":
+        return cpu if tuned() else None
+    from jsas.kernels import gpu
+
+    return gpu if batch <= BATCH and _proven(variant._replace(fan=min(variant.fan, 5))) else None
 
 
 @functools.cache
-def _proven(variant: model.Variant, target: str) -> bool:
-    if importlib.util.find_spec("jax.experimental.pallas.triton") is None:
-        objections = {"this GPU": "this JAX has no Triton back end"}
-    elif not _cards():
-        objections = {target: f"they need compute capability {OLDEST}.0" if OLDER.search(target) else ""}
-    else:
-        # This is called while a program is being lowered. A new thread is outside its trace and its mesh.
-        with ThreadPoolExecutor(1) as outside:
-            objections = {card.device_kind: outside.submit(_objection, card, variant).result() for card in _cards()}
+def _proven(variant: model.Variant) -> bool:
+    """Whether the GPU kernels may run on the cards here. If not, it says why."""
+    # This is called while a program is being lowered. A new thread is outside its trace and its mesh.
+    with ThreadPoolExecutor(1) as outside:
+        objections = {card.device_kind: outside.submit(_objection, card, variant).result() for card in _cards()}
     for kind, objection in objections.items():
         if objection:
             warnings.warn(f"XLA's slower kernels run on {kind}, not the tuned ones: {objection}.", KernelWarning, 2)

@@ -1,4 +1,4 @@
-"""The CPU back end: shares Numba's loops out among threads, and offers them to XLA."""
+"""The CPU back end: shares its loops out among threads, and offers them to XLA."""
 
 import contextlib
 import itertools
@@ -11,24 +11,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsas.kernels import ffi, model
+from jsas.kernels import ffi, model, runs
 from jsas.pytree import Array
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-POINTS = 2**16  # in a task: enough to repay upsampling, and few enough to stay in cache
+BAND = 128  # rows of a large image that are worked through together
 WORTH_A_THREAD = 2**18  # pixel-pings
 
 _pool = ThreadPoolExecutor(THREADS, "jsas")
 
 
-def _loops() -> Any:
-    # Numba takes half a second to import, which programs that run no kernel on a CPU need not pay.
-    from jsas.kernels import loops
-
-    return loops
-
-
-def _run(tasks: Sequence[Callable[[], Any]], work: int) -> list[Any]:
+def run(tasks: Sequence[Callable[[], Any]], work: int) -> list[Any]:
     """Runs the tasks on this thread, and on as many others as the work repays."""
     results: list[Any] = [None] * len(tasks)
     queue = iter(list(enumerate(tasks)))
@@ -49,82 +42,83 @@ def _run(tasks: Sequence[Callable[[], Any]], work: int) -> list[Any]:
     return results
 
 
-def _split(shape: tuple[int, ...], most: int) -> list[tuple[int, slice]]:
-    """Even parts of each member of a batch: at most `most` long, and enough to keep the threads busy."""
-    batch, count = shape[:2]
-    share = -(-THREADS // batch)
-    parts = min(-(-count // (most * share)) * share, count)
-    edges = [count * k // parts for k in range(parts + 1)]
-    return [(member, slice(*pair)) for member in range(batch) for pair in itertools.pairwise(edges)]
+def _work(name: str, flags: Any, traces: Any, pings: Any, points: Any, values: Any, *gradients: Any) -> None:
+    """Cuts a batch into tasks that write to no memory in common, and runs them."""
+    from jsas.kernels import loops
+
+    variant, (batch, count, _), plane = model.Variant(*flags.tolist()), pings.shape, points.shape[2]
+    kernel, rays = loops.compiled(name, model.Variant(*map(bool, variant))), variant.fan or 1
+    share, everything = -(-THREADS // batch), (0, plane // runs.RUN)
+    if name == "scatter":
+        parts = [(own, everything) for own in _cut(0, count, 96, share)]
+    else:
+        parts = [((0, count), own) for own in _cut(*everything, loops.MOST_RUNS, share)]
+    by_pings = np.zeros((len(parts), *pings.shape), np.float32) if gradients else None
+    arrays = traces, pings, points, values, *gradients[1:]
+    starts = [(array.ctypes.data, *array.strides[:2]) for array in arrays]
+
+    def task(member: int, number: int, own_pings: tuple[int, int], own_runs: tuple[int, int]) -> None:
+        work, (first, last) = loops.workspace(traces.shape[2] // rays, rays), own_pings
+        rows = [start + member * whole + first * row for start, whole, row in starts[:2]]
+        if name == "scatter":
+            traces[member, first:last] = 0
+        for begin, end in _cut(*own_runs, loops.MOST_RUNS):
+            planes = [start + member * whole + 4 * runs.RUN * begin for start, whole, _ in starts[2:]]
+            more = (None, None) if by_pings is None else (by_pings[number, member].ctypes.data, planes[2])
+            kernel(
+                *rows,
+                *planes[:2],
+                work.ctypes.data,
+                *more,
+                last - first,
+                rays,
+                traces.shape[2] // rays,
+                end - begin,
+                plane,
+            )
+
+    for gradient in gradients:
+        gradient[:] = 0
+    tasks = [partial(task, member, k, *part) for member in range(batch) for k, part in enumerate(parts)]
+    run(tasks, batch * count * plane)
+    if by_pings is not None:
+        by_pings.sum(0, out=gradients[0])
 
 
-def _floats(array: Any) -> np.ndarray:
-    return array.view(np.float32)
+def _cut(first: int, last: int, most: int, multiple: int = 1) -> list[tuple[int, int]]:
+    """Even parts of a range, at most `most` long, and if it allows, a `multiple` of them."""
+    parts = min(-((first - last) // (most * multiple)) * multiple, last - first)
+    return list(itertools.pairwise(first + (last - first) * k // parts for k in range(parts + 1)))
 
 
-def _gather(variant: tuple, traces: Array, pings: Array, points: Array, values: Array) -> None:
-    tasks = [
-        partial(_loops().gather, _floats(traces[b]), pings[b], *points[b, :, part], variant, _floats(values[b, part]))
-        for b, part in _split(values.shape, POINTS)
-    ]
-    _run(tasks, values.size * pings.shape[1])
+ffi.register("jsas_gather", partial(_work, "gather"))
+ffi.register("jsas_scatter", lambda flags, *arrays: _work("scatter", flags, arrays[-1], *arrays[:-1]))
+ffi.register("jsas_pullback", partial(_work, "pullback"))
 
 
-def _scatter(variant: tuple, values: Array, pings: Array, points: Array, traces: Array) -> None:
-    tasks = [
-        partial(_loops().scatter, _floats(values[b]), pings[b, part], *points[b], variant, _floats(traces[b, part]))
-        for b, part in _split(pings.shape, 96)
-    ]
-    _run(tasks, values.size * pings.shape[1])
-
-
-def _pullback(variant: tuple, traces: Array, values: Array, pings: Array, points: Array, *gradients: Array) -> None:
-    by_pings, by_points = gradients
-    by_pings[:], by_points[:] = 0, 0
-    parts = _split(values.shape, POINTS)
-    tasks = [
-        partial(
-            _loops().pullback,
-            *(_floats(traces[b]), _floats(values[b, part]), pings[b], *points[b, :, part]),
-            *(tuple(flag or None for flag in variant), tuple(by_points[b, :, part])),
-        )
-        for b, part in parts
-    ]
-    for (b, _), gradient in zip(parts, _run(tasks, values.size * pings.shape[1]), strict=True):
-        by_pings[b] += gradient
-
-
-def _target(function: Callable[..., None], variant: tuple) -> str:
-    return f"jsas{function.__name__}_{''.join(str(int(flag)) for flag in variant)}"
-
-
-# All are registered at once, since a program from the compilation cache may call any of them.
-for _function in (_gather, _scatter, _pullback):
-    for _variant in itertools.product((False, True), repeat=len(model.Variant())):
-        ffi.register(_target(_function, _variant), partial(_function, _variant))
-
-
-def _strips(rows: Array, width: int, back: bool = False) -> Array:
-    """Reorders images `width` wide [..., n] into narrow strips, so that a run of points reads little of a table."""
-    strip = next((k for k in range(40, 11, -1) if width % k == 0), width) if width >= 200 else width
-    axes = (width // strip, -1) if back else (-1, width // strip)
-    return rows.reshape(*rows.shape[:-1], *axes, strip).swapaxes(-2, -3).reshape(rows.shape)
+def _call(name: str, results: Any, variant: model.Variant, *operands: Array) -> Any:
+    return ffi.call(f"jsas_{name}", results, np.array(variant, np.int32), *operands)
 
 
 def gather(traces: Array, pings: Array, points: Array, variant: model.Variant, width: int) -> Array:
     """`xla.gather`, over a leading batch axis, for points that are rows of `width` pixels."""
-    result = jax.ShapeDtypeStruct((len(points), points.shape[2]), traces.dtype)
-    values = ffi.call(_target(_gather, variant), result, traces, pings, _strips(points, width))
-    return _strips(values, width, back=True)
+    places = runs.ordered(points, width, BAND, "edge")
+    result = jax.ShapeDtypeStruct((len(places), 2, places.shape[2]), np.float32)
+    planes = runs.restored(_call("gather", result, variant, traces, pings, places), points.shape[2], width, BAND)
+    return jax.lax.complex(planes[:, 0], planes[:, 1])
 
 
 def scatter(values: Array, pings: Array, points: Array, variant: model.Variant, length: int, width: int) -> Array:
     """`xla.scatter`, likewise."""
     result = jax.ShapeDtypeStruct((*pings.shape[:2], length), values.dtype)
-    return ffi.call(_target(_scatter, variant), result, _strips(values, width), pings, _strips(points, width))
+    return _call(
+        "scatter", result, variant, pings, runs.ordered(points, width, BAND, "edge"), runs.planes(values, width, BAND)
+    )
 
 
-def pullback(traces: Array, values: Array, pings: Array, points: Array, variant: model.Variant) -> Sequence[Array]:
-    """`xla.pullback`, over a leading batch axis."""
-    results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in (pings, points)]
-    return ffi.call(_target(_pullback, variant), results, traces, values, pings, points)
+def pullback(traces: Array, values: Array, pings: Array, points: Array, variant: model.Variant, width: int) -> list:
+    """`xla.pullback`, likewise."""
+    places = runs.ordered(points, width, BAND, "edge")
+    results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in (pings, places)]
+    by_pings, by_points = _call("pullback", results, variant, traces, pings, places, runs.planes(values, width, BAND))
+    return [by_pings, runs.restored(by_points, points.shape[2], width, BAND)]

@@ -1,77 +1,72 @@
-"""Writes the CPU's gradient in geometry from `model` itself, so that no change to the physics can leave it behind.
+"""The tuned kernels' gradient in geometry, made from `model`, so that no change to the physics can leave it behind.
 
-JAX differentiates one point's term; its scalar program becomes the body of a Python loop, which Numba compiles.
+JAX differentiates one point's term, and its scalar program is then run on the values of `language`.
 """
 
+import functools
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jsas.kernels import model
+from jsas.kernels import language, model, xla
 
-_INFIX = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "pow": "**"}
-_INFIX |= {"ge": ">=", "gt": ">", "le": "<=", "lt": "<", "eq": "==", "ne": "!="}
-_FORMS = {name: f"{{0}} {sign} {{1}}" for name, sign in _INFIX.items()}
-_FORMS |= {name: f"np.{name}({{0}})" for name in ("sqrt", "floor", "exp", "exp2", "log", "sin", "cos", "tanh", "abs")}
-_FORMS |= {"neg": "-{0}", "select_n": "{2} if {0} else {1}", "max": "max({0}, {1})", "min": "min({0}, {1})"}
-_FORMS |= {"convert_element_type": "np.float32({0})", "broadcast_in_dim": "{0}", "copy": "{0}", "square": "{0} * {0}"}
+_OPERATORS = {"add_any": "add", "div": "truediv", "and": "and_", "or": "or_"}
+_METHODS = {"sqrt": "sqrt", "rsqrt": "rsqrt", "floor": "floor", "abs": "abs", "max": "maximum", "min": "minimum"}
 
 
-def _term(variant: model.Variant, ping: list, point: list, value: list, slope: list) -> Any:
+def _term(variant: model.Variant, row: list, point: list, read: list) -> Any:
     """Re gain · (value + slope · position), with the position measured from where it is: right in its gradient."""
-    outward, back = (model.distance(jnp, ping, sensor, *point) for sensor in (model.TX, model.RX))
-    real, imaginary = model.gain(jnp, variant, ping, point[0], point[1], point[2], outward, back)
-    fixed_real, fixed_imaginary = jax.lax.stop_gradient((real, imaginary))
-    moving = (fixed_real * slope[0] - fixed_imaginary * slope[1]) * model.position(ping, outward + back)
-    return real * value[0] - imaginary * value[1] + moving
+    position, real, imaginary, _, _ = model.term(xla.MATHS, variant, model.named(variant, row), point)
+    return real * read[0] - imaginary * read[1] + jax.lax.stop_gradient(real * read[2] - imaginary * read[3]) * position
 
 
-def _statements(jaxpr: core.Jaxpr, inputs: list[str], lines: list[str]) -> list[str]:
-    """Appends a scalar program to `lines`, and returns the names of its results."""
-    names = dict(zip(jaxpr.invars, inputs, strict=True))
+@functools.cache
+def _program(variant: model.Variant) -> core.Jaxpr:
+    zero, gradient = np.float32(0), jax.grad(functools.partial(_term, variant), (0, 1))
+    return jax.make_jaxpr(gradient)([zero] * model.width(variant), [zero] * 3, [zero] * 4).jaxpr
 
-    def name(atom: Any) -> str:
-        return f"np.float32({float(atom.val)!r})" if isinstance(atom, core.Literal) else names[atom]
+
+def _operation(code: language.Code, name: str, settings: dict) -> Callable:
+    """An AttributeError here means that `model` uses an operation which needs a line."""
+    if name in ("stop_gradient", "broadcast_in_dim", "copy", "reduce_sum"):
+        return lambda x: x
+    if name == "convert_element_type":
+        return lambda x: code.value(x).to(language.FLOAT)
+    if name == "select_n":
+        return lambda flag, no, yes: code.where(flag, yes, no)
+    if name in ("integer_pow", "square"):
+        power = settings.get("y", 2)
+        return lambda x: math.prod([x if power > 0 else 1.0 / x] * abs(power))
+    return getattr(code, _METHODS[name]) if name in _METHODS else getattr(operator, _OPERATORS.get(name, name))
+
+
+def _run(code: language.Code, jaxpr: Any, inputs: list) -> list:
+    known = dict(zip(jaxpr.invars, inputs, strict=True))
+
+    def read(atom: Any) -> Any:
+        return float(atom.val) if isinstance(atom, core.Literal) else known[atom]
 
     for equation in jaxpr.eqns:
-        operands, kind = [name(atom) for atom in equation.invars], equation.primitive.name
-        if inner := equation.params.get("jaxpr"):
-            names.update(zip(equation.outvars, _statements(inner.jaxpr, operands, lines), strict=True))
-            continue
-        if kind == "integer_pow":
-            product = " * ".join(operands * abs(equation.params["y"])) or "np.float32(1)"
-            expression = product if equation.params["y"] >= 0 else f"np.float32(1) / ({product})"
-        else:  # a KeyError here means that `model` uses an operation which needs a line above
-            expression = operands[0] if kind == "stop_gradient" else _FORMS[kind].format(*operands)
-        names[equation.outvars[0]] = f"v{len(lines)}"
-        lines.append(f"v{len(lines)} = {expression}")
-    return [name(atom) for atom in jaxpr.outvars]
+        operands, inner = list(map(read, equation.invars)), equation.params.get("jaxpr")
+        if inner is None:
+            results = [_operation(code, equation.primitive.name, equation.params)(*operands)]
+        else:
+            results = _run(code, getattr(inner, "jaxpr", inner), operands)
+        known.update(zip(equation.outvars, results, strict=True))
+    return list(map(read, jaxpr.outvars))
 
 
-def gradient_loop(variant: model.Variant) -> Callable:
-    """`loop(ping, points, terms, moves, row)`, which adds each point's gradient to `moves` and the ping's to `row`.
+def gradient(code: language.Code, variant: model.Variant, row: list, point: list, cotangent: list, read: list) -> list:
+    """Of Re cotangent · (the point's term), for each number in the ping's `row` and then each of the point's three.
 
-    `points` and `moves` are three vectors each. `terms` are four: the real and imaginary parts of the point's
-    cotangent times its interpolated trace, and times that trace's slope.
+    `read` holds the real and imaginary parts of the table's value there, and of its slope. A fan has no gradient.
     """
-    zero, columns = np.float32(0), range(model.COLUMNS)
-    gradient = jax.grad(lambda *parts: _term(variant, *parts), (0, 1))
-    program = jax.make_jaxpr(gradient)(*([zero] * n for n in (model.COLUMNS, 3, 2, 2)))
-    inputs = [f"ping[{c}]" for c in columns] + [f"{a}[i]" for a in ("x", "y", "z", "a", "b", "c", "d")]
-    body: list[str] = []
-    results = _statements(program.jaxpr, inputs, body)
-    body += [f"sum{c} += {results[c]}" for c in columns] + [f"move{k}[i] += {results[k - 3]}" for k in range(3)]
-    source = [
-        "def loop(ping, points, terms, moves, row):",
-        "    (x, y, z), (a, b, c, d), (move0, move1, move2) = points, terms, moves",
-        *(f"    sum{c} = np.float32(0)" for c in columns),
-        "    for i in range(len(x)):",
-        *(f"        {line}" for line in body),
-        *(f"    row[{c}] += sum{c}" for c in columns),
-    ]
-    exec("\n".join(source), scope := {"np": np})
-    return scope["loop"]  # type: ignore[return-value]
+    (u, v), (re, im, slope_re, slope_im) = cotangent, read
+    terms = [u * re - v * im, u * im + v * re, u * slope_re - v * slope_im, u * slope_im + v * slope_re]
+    # A monostatic ping still has two sensors that can move apart.
+    return _run(code, _program(variant._replace(monostatic=False)), [*row, *point, *terms])

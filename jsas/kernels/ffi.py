@@ -19,7 +19,7 @@ import numpy as np
 
 API_VERSION = 0, 1
 METADATA, INTERNAL_ERROR = 1, 13
-DTYPES = {11: np.dtype(np.float32), 15: np.dtype(np.complex64)}
+DTYPES = {4: np.dtype(np.int32), 11: np.dtype(np.float32), 15: np.dtype(np.complex64)}
 
 
 def _structure(**fields: Any) -> Any:

@@ -1,6 +1,6 @@
 """The delay-and-sum primitive and its transpose, with rules for JAX's transforms and a lowering for each platform.
 
-Operands share a leading batch axis: traces [b, p, m], values [b, n], pings [b, p, COLUMNS] and points [b, 3, n].
+Operands share a leading batch axis: traces [b, p, m], values [b, n], pings [b, p, columns] and points [b, 3, n].
 Two more primitives carry derivatives with respect to the geometry, so that a gradient can have a tuned kernel too.
 """
 
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
-from jsas.kernels import choice, cpu, model, xla
+from jsas import parallel
+from jsas.kernels import choice, model, xla
 from jsas.pytree import Array
 
 
@@ -39,15 +39,8 @@ def scatter(values: Array, pings: Array, points: Array, plan: Plan) -> Array:
     return _bind(delay_p, values[None], pings[None], points[None], plan=plan, transposed=True)[0][0]
 
 
-def alike(*operands: Array) -> list[Array]:
-    """Under `shard_map`, makes the operands vary over the same axes. Gradients are silently wrong otherwise."""
-    varying = [jax.typeof(operand).manual_axis_type.varying for operand in operands]
-    union = frozenset().union(*varying)
-    return [lax.pcast(x, tuple(sorted(union - own)), to="varying") for x, own in zip(operands, varying, strict=True)]
-
-
 def _bind(primitive: Primitive, *operands: Array, **params: Any) -> Sequence[Array]:
-    return primitive.bind(*alike(*operands), **params)
+    return primitive.bind(*parallel.alike(*operands), **params)
 
 
 def _delay(data: Array, pings: Array, points: Array, *, plan: Plan, transposed: bool) -> list[Array]:
@@ -55,18 +48,9 @@ def _delay(data: Array, pings: Array, points: Array, *, plan: Plan, transposed: 
     return [xla.each(partial(kernel, variant=plan.variant, curved=plan.curved), data, pings, points)]
 
 
-def _delay_on_cpu(*operands: Any, plan: Plan, transposed: bool) -> list[Array]:
-    kernel: Any = partial(cpu.scatter, length=plan.length) if transposed else cpu.gather
+def _tuned_delay(back_end: Any, *operands: Array, plan: Plan, transposed: bool) -> list[Array]:
+    kernel = partial(back_end.scatter, length=plan.length) if transposed else back_end.gather
     return [kernel(*operands, variant=plan.variant, width=plan.width)]
-
-
-def _delay_on_cuda(*operands: Array, plan: Plan, transposed: bool) -> list[Array]:
-    if not choice.proven_on_gpu(plan.variant):
-        return _delay(*operands, plan=plan, transposed=transposed)
-    from jsas.kernels import gpu
-
-    kernel: Any = partial(gpu.scatter, length=plan.length) if transposed else gpu.gather
-    return [xla.each(partial(kernel, variant=plan.variant, width=plan.width), *operands)]
 
 
 def _tangent(data: Array, pings: Array, points: Array, *moves: Array, **params: Any) -> list[Array]:
@@ -77,8 +61,10 @@ def _pullback(*operands: Array, plan: Plan) -> list[Array]:
     return list(xla.each(partial(xla.pullback, variant=plan.variant, curved=plan.curved), *operands))  # type: ignore[arg-type]
 
 
-def _pullback_on_cpu(*operands: Any, plan: Plan) -> Sequence[Array]:
-    return partial(cpu.pullback, variant=plan.variant)(*operands)
+def _tuned_pullback(back_end: Any, *operands: Array, plan: Plan) -> Sequence[Array]:
+    if plan.variant.fan:
+        return _pullback(*operands, plan=plan)
+    return back_end.pullback(*operands, variant=plan.variant, width=plan.width)
 
 
 def _delay_type(data: Any, pings: Any, points: Any, *_: Any, plan: Plan, transposed: bool) -> list[Any]:
@@ -98,14 +84,15 @@ def _reference_jvp(reference: Callable, primals: Sequence[Array], tangents: Sequ
     return jax.jvp(partial(reference, **params), list(primals), [ad.instantiate_zeros(t) for t in tangents])
 
 
-def _lowering(reference: Callable, tuned: Callable) -> Callable:
+def _lowering(platform: str, reference: Callable, tuned: Callable) -> Callable:
     def run(*operands: Array, **params: Any) -> Sequence[Array]:
-        return (tuned if params["plan"].tuned and choice.tuned() else reference)(*operands, **params)
+        back_end = params["plan"].tuned and choice.back_end(platform, params["plan"].variant, len(operands[0]))
+        return tuned(back_end, *operands, **params) if back_end else reference(*operands, **params)
 
     return mlir.lower_fun(run, multiple_results=True)
 
 
-def _define(name: str, result_types: Callable, reference: Callable, **tuned: Callable) -> Primitive:
+def _define(name: str, result_types: Callable, reference: Callable, tuned: Callable | None = None) -> Primitive:
     primitive = Primitive(name)
     primitive.multiple_results = True
     primitive.def_abstract_eval(result_types)
@@ -121,15 +108,16 @@ def _define(name: str, result_types: Callable, reference: Callable, **tuned: Cal
     primitive.def_impl(eager)
     batching.primitive_batchers[primitive] = partial(_batched, primitive)
     ad.primitive_jvps[primitive] = partial(_reference_jvp, reference)
-    mlir.register_lowering(primitive, _lowering(reference, reference))
-    for platform, kernel in tuned.items():
-        mlir.register_lowering(primitive, _lowering(reference, kernel), platform=platform)
+    mlir.register_lowering(primitive, mlir.lower_fun(reference, multiple_results=True))
+    if tuned:
+        for platform in ("cpu", "cuda"):
+            mlir.register_lowering(primitive, _lowering(platform, reference, tuned), platform=platform)
     return primitive
 
 
-delay_p = _define("jsas_delay", _delay_type, _delay, cpu=_delay_on_cpu, cuda=_delay_on_cuda)
+delay_p = _define("jsas_delay", _delay_type, _delay, _tuned_delay)
 tangent_p = _define("jsas_tangent", _delay_type, _tangent)
-pullback_p = _define("jsas_pullback", lambda *types, plan: list(types[2:]), _pullback, cpu=_pullback_on_cpu)
+pullback_p = _define("jsas_pullback", lambda *types, plan: list(types[2:]), _pullback, _tuned_pullback)
 
 
 def _delay_jvp(primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> tuple:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +12,8 @@ from jax import lax
 from jsas.kernels import blocks, model, table
 from jsas.pytree import Array
 
+MATHS = SimpleNamespace(**vars(jnp), rsqrt=lax.rsqrt)
 BLOCK = 2**22  # pixel-pings in flight at once
-
-
-def _weights(ping: Array, points: Array, variant: model.Variant, length: int) -> tuple[Array, Array, Array]:
-    """For each point, the table entry below its delay, the share of the next one, and its complex gain."""
-    outward, back = (model.distance(jnp, ping, sensor, *points) for sensor in (model.TX, model.RX))
-    position = model.position(ping, outward + back).clip(0, length - 2)
-    index = position.astype(jnp.int32)
-    real, imaginary = model.gain(jnp, variant, ping, points[0], points[1], points[2], outward, back)
-    return index, position - index.astype(position.dtype), lax.complex(*jnp.broadcast_arrays(real, imaginary))
 
 
 def _most(points: Array) -> int:
@@ -27,21 +21,38 @@ def _most(points: Array) -> int:
     return min(BLOCK // points.shape[1], 32)
 
 
-def _gather_block(traces: Array, pings: Array, points: Array, variant: model.Variant, curved: bool) -> Array:
-    def read(entries: Array, ping: Array) -> Array:
-        index, share, gain = _weights(ping, points, variant, len(entries))
-        low, high = (
-            jnp.asarray(entries).at[i].get(mode="promise_in_bounds", wrap_negative_indices=False)
-            for i in (index, index + 1)
-        )
-        value = low + (high - low) * share.astype(low.dtype)
-        if curved:  # a term that is zero, as its slope is, but gives the straight lines the echo's second derivative
-            bend = jnp.pad(jnp.diff(entries, 2), 1)
-            bend = bend[index] + (bend[index + 1] - bend[index]) * share.astype(low.dtype)
-            value += bend * ((share - lax.stop_gradient(share)) ** 2 / 2).astype(low.dtype)
-        return value * gain
+def _read(entries: Array, row: Array, points: Array, variant: model.Variant, curved: bool) -> Any:
+    """One ping's term at each point."""
+    found, length = (
+        model.term(MATHS, variant, model.named(variant, row), list(points)),
+        len(entries) // (variant.fan or 1),
+    )
+    position = found.position.clip(0, length - 2)
+    index = position.astype(jnp.int32)
+    share = position - index.astype(position.dtype)
 
-    return jax.vmap(read)(table.upsample(traces), pings).sum(0)
+    def between(values: Any, index: Array) -> Any:
+        low, high = (
+            jnp.asarray(values).at[index + k].get(mode="promise_in_bounds", wrap_negative_indices=False) for k in (0, 1)
+        )
+        return low + (high - low) * share.astype(low.dtype)
+
+    if variant.fan:
+        index += found.first.astype(jnp.int32).clip(0, variant.fan - table.WIDTH) * length
+        value = sum(
+            between(entries, index + k * length) * own.astype(entries.dtype) for k, own in enumerate(found.shares)
+        )
+    else:
+        value = between(entries, index)
+    if curved:  # a term that is zero, as its slope is, but gives the straight lines the echo's second derivative
+        bend = between(jnp.pad(jnp.diff(entries, 2), 1), index)
+        value += bend * ((share - lax.stop_gradient(share)) ** 2 / 2).astype(bend.dtype)
+    return value * jnp.asarray(found.real + 1j * found.imaginary, entries.dtype) if any(variant[:-1]) else value
+
+
+def _gather_block(traces: Array, pings: Array, points: Array, variant: model.Variant, curved: bool) -> Array:
+    read = partial(_read, points=points, variant=variant, curved=curved)
+    return jax.vmap(read)(table.upsample(traces, variant.fan), pings).sum(0)
 
 
 def gather(traces: Array, pings: Array, points: Array, variant: model.Variant, curved: bool = False) -> Array:
@@ -72,19 +83,6 @@ def pullback(
     return jax.vjp(lambda *geometry: gather(traces, geometry[0], geometry[1], variant, curved), pings, points)[1](
         values
     )
-
-
-def energy(weights: Array, pings: Array, points: Array, variant: model.Variant) -> Array:
-    """[2, n]: Σ_p weights[p] · |gain(p, n)|² for each point, and the same with the beam alone."""
-    variants = variant, model.Variant(beam=variant.beam)
-
-    def block(weights: Array, pings: Array) -> Array:
-        gains = (jax.vmap(lambda ping, own=own: _weights(ping, points, own, 2)[2].real)(pings) for own in variants)
-        return jnp.stack(
-            [jnp.broadcast_to((weights * gain.reshape(len(pings), -1) ** 2).sum(0), points.shape[1]) for gain in gains]
-        )
-
-    return blocks.summed(block, weights[:, None], pings, _most(points))
 
 
 def each(function: Callable[..., Array], *batches: Array) -> Array:

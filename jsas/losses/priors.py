@@ -146,6 +146,17 @@ class Speckle(Adaptive):
         return overlap * level + energy**2 / (energy + 10 * level)
 
 
+class Mapped(Adaptive):
+    """Variances in proportion to a map of `levels` [*shape], which learn nothing from the scene."""
+
+    PINNED: ClassVar[float] = 5.0
+    levels: Any = None
+
+    def variance(self, energy: Array, budget: Array, overlap: Array) -> Array:
+        """See `Adaptive`."""
+        return self.levels[None] * (budget / self.levels.sum())
+
+
 class Outline(Adaptive):
     """Thin lines. A glint comes from an edge that faces the sonar, so energy is pooled along each look's wavefront."""
 

@@ -2,11 +2,13 @@
 
 from jsas.operators.algebra import Convolve, DelayAndSum, Filter, Function, Operator, RealPart, Scale, Select, Simulate
 from jsas.operators.aspect import AspectDependent
+from jsas.operators.factorised import Factorised
 
 __all__ = [
     "AspectDependent",
     "Convolve",
     "DelayAndSum",
+    "Factorised",
     "Filter",
     "Function",
     "Operator",

@@ -13,6 +13,7 @@ from jsas.kernels import fourier
 from jsas.operators import blur, sums
 from jsas.pytree import Array, Pytree, static
 from jsas.sonar import Sonar
+from jsas.weighting import Weighting
 
 
 class Operator(Pytree):
@@ -132,9 +133,10 @@ class DelayAndSum(Operator):
 
     where: Grid | Points
     sonar: Sonar
+    weighting: Weighting | None = None
 
     def __call__(self, x: Array, *_: Any) -> Array:
-        return sums.delay_and_sum(x, self.where, self.sonar)
+        return sums.delay_and_sum(x, self.where, self.sonar, weighting=self.weighting)
 
 
 class Convolve(Operator):

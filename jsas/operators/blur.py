@@ -9,15 +9,21 @@ from jaxtyping import Complex, Float, Inexact
 
 from jsas import waveform
 from jsas.errors import InputError
-from jsas.grid import Grid, Points
+from jsas.grid import Frame, Grid, Points
 from jsas.kernels import fourier
-from jsas.operators import sums
+from jsas.operators import sums, tables
 from jsas.pytree import Array
 from jsas.sonar import Sonar
+from jsas.weighting import Weighting
 
 
 def psf(
-    grid: Grid, sonar: Sonar, position: Float[Array, "3"] | None = None, *, shape: tuple[int, ...] | None = None
+    grid: Grid,
+    sonar: Sonar,
+    position: Float[Array, "3"] | None = None,
+    *,
+    shape: tuple[int, ...] | None = None,
+    weighting: Weighting | None = None,
 ) -> Complex[Array, "..."]:
     """The image of a unit point scatterer, centred on it, on the grid's own pitch.
 
@@ -26,6 +32,7 @@ def psf(
       sonar: the sonar.
       position: in world coordinates; by default the middle of the grid.
       shape: of the result; by default 2n - 1 along each axis, which spans every pair of pixels.
+      weighting: that of the image, if it has one.
 
     Returns:
       complex64, with the scatterer at index `n // 2` along each axis, as `convolve` expects.
@@ -35,21 +42,19 @@ def psf(
         raise InputError(
             f"a PSF on this grid takes a `shape` of {len(grid.shape)} axes, and a `position` of x, y and z."
         )
-    return _psf(grid, sonar, None if position is None else Points.create(position), shape)
+    return _psf(grid, sonar, None if position is None else Points.create(position), shape, weighting)
 
 
 @partial(jax.jit, static_argnums=3)
-def _psf(grid: Grid, sonar: Sonar, place: Points | None, shape: tuple[int, ...]) -> Array:
-    origin, sonar = sums.centred(sonar)
-    if place is None:
-        position = jnp.stack([jnp.mean(grid.relative(name, origin[k])) for k, name in enumerate("xyz")])
-    else:
-        position = jnp.asarray(place.about(origin))
+def _psf(grid: Grid, sonar: Sonar, place: Points | None, shape: tuple[int, ...], weighting: Weighting | None) -> Array:
+    origin, sonar = tables.centred(sonar)
+    position = tables.points_of(place or grid, origin).mean(1)
     offsets = [(jnp.arange(n, dtype=float) - n // 2) * pitch for n, pitch in zip(shape, grid.pitch, strict=True)][::-1]
-    z = position[2] + (offsets[2] if len(shape) == 3 else 0)
-    around, scatterer = Grid(position[0] + offsets[0], position[1] + offsets[1], z), Points(position[None])
-    image = sums.backproject(sums.simulate(jnp.ones(1), scatterer, sonar), around, sonar)
-    return sums.normalise(image, sums.sensitivity(scatterer, sonar)[:, 0])
+    frame = Frame(position, grid.frame.angle if grid.frame else 0.0)
+    around = Grid(offsets[0], offsets[1], offsets[2] if len(shape) == 3 else jnp.zeros(()), frame)
+    scatterer = Points(position[None])
+    image = sums.weighted_sum(sums.simulate(jnp.ones(1), scatterer, sonar), around, sonar, weighting)
+    return sums.normalise(image, sums.sensitivity(scatterer, sonar, weighting)[:, 0])
 
 
 def lengths_for(shape: tuple[int, ...], kernel: tuple[int, ...]) -> list[int]:

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Complex, Float, Inexact, PRNGKeyArray
+from jaxtyping import Bool, Complex, Inexact, PRNGKeyArray
 
-from jsas import parallel, waveform
+from jsas import parallel
 from jsas.errors import InputError
 from jsas.grid import Grid, Points
-from jsas.kernels import blocks, fourier, model, primitive, table, xla
+from jsas.kernels import blocks, primitive, table
+from jsas.operators import tables
 from jsas.pytree import Array
 from jsas.sonar import Sonar
+from jsas.weighting import Weighting
 
 Where: TypeAlias = Grid | Points | Array
 """A grid, or loose points: `Points`, or an array [..., 3] of world coordinates."""
@@ -37,7 +39,7 @@ def backproject(
       complex64, of the grid's shape, and not normalised: see `delay_and_sum`.
     """
     where = _located(where, sonar)
-    return _backproject(_checked("echoes", echoes, (sonar.pings, sonar.samples)), where, sonar, tuned)
+    return weighted_sum(_checked("echoes", echoes, (sonar.pings, sonar.samples)), where, sonar, None, tuned)
 
 
 def simulate(
@@ -47,8 +49,8 @@ def simulate(
 
     echoes[p, n] = Σ_x scene(x) · w_p(x) · pulse(t_pn - τ_p(x))
 
-    Here τ_p(x) = (|x - tx_p| + |x - rx_p|) / sound_speed_p, `pulse` is the analytic pulse, and w holds the beam,
-    the spreading loss and, if the sonar is basebanded, the phase exp(-2πi · carrier · τ).
+    Here τ_p(x) solves sound_speed_p · τ = |x - tx_p| + |x - rx_p - velocity_p · τ|, and `pulse` is the analytic pulse.
+    w holds the beam, spreading and absorption and, if the sonar is basebanded, the phase exp(-2πi · carrier · τ).
 
     Args:
       scene: reflectivity, real or complex, of the grid's shape; or [pings, *shape], as each ping sees it.
@@ -63,30 +65,36 @@ def simulate(
     return _simulate(_checked("scene", scene, where.shape, (sonar.pings, *where.shape)), where, sonar, tuned)
 
 
-@partial(jax.jit, static_argnums=3)
-def _backproject(echoes: Array, where: Grid | Points, sonar: Sonar, tuned: bool) -> Array:
-    points, pings, shape = _tables(where, sonar)
-    plan = _plan(sonar, shape, tuned)
+@partial(jax.jit, static_argnums=4)
+def weighted_sum(
+    echoes: Array, where: Grid | Points, sonar: Sonar, weighting: Weighting | None, tuned: bool = True
+) -> Array:
+    """`backproject`, with a weighting."""
+    (pings, points), plan = (
+        tables.geometry(where, sonar, weighting),
+        tables.plan_of(sonar, weighting, where.shape, tuned),
+    )
 
     def image(echoes: Array, pings: Array, points: Array, spectrum: Array) -> Array:
         def block(echoes: Array, pings: Array) -> Array:
-            return primitive.gather(_compress(echoes, spectrum, plan), pings, points, plan)
+            return primitive.gather(tables.compress(echoes, spectrum, plan), pings, points, plan)
 
-        return blocks.summed(block, primitive.alike(echoes, pings, points, spectrum)[0], pings, _most(pings, plan))
+        return blocks.summed(block, parallel.alike(echoes, pings, points, spectrum)[0], pings, _most(pings, plan))
 
-    return parallel.sum_rows(image, echoes, pings, points, _filter(sonar)).reshape(shape)
+    echoes = echoes if weighting is None else echoes * weighting.pings[:, None].astype(np.float32)
+    return parallel.sum_rows(image, echoes, pings, points, tables.filter_of(sonar, weighting)).reshape(where.shape)
 
 
 @partial(jax.jit, static_argnums=3)
 def _simulate(scene: Array, where: Grid | Points, sonar: Sonar, tuned: bool) -> Array:
-    points, pings, shape = _tables(where, sonar)
-    plan, samples = _plan(sonar, shape, tuned), sonar.samples
+    (pings, points), plan = tables.geometry(where, sonar), tables.plan_of(sonar, None, where.shape, tuned)
+    samples, spectrum = sonar.samples, tables.filter_of(sonar)
 
     def echoes(pings: Array, values: Array, points: Array, spectrum: Array) -> Array:
         def block(pings: Array) -> Array:
-            traces, gain = primitive.alike(primitive.scatter(values.conj(), pings, points, plan), spectrum)
+            traces, gain = parallel.alike(primitive.scatter(values.conj(), pings, points, plan), spectrum)
             like = jnp.zeros_like(traces, shape=(len(pings), samples))
-            return jax.linear_transpose(lambda e: _compress(e, gain, plan), like)(traces)[0].conj()
+            return jax.linear_transpose(lambda e: tables.compress(e, gain, plan), like)(traces)[0].conj()
 
         return blocks.mapped(block, pings, _most(pings, plan))
 
@@ -94,9 +102,9 @@ def _simulate(scene: Array, where: Grid | Points, sonar: Sonar, tuned: bool) -> 
         return jax.lax.map(lambda own: echoes(own[0][None], own[1], *shared)[0], rows, batch_size=min(len(rows[0]), 32))
 
     scene = scene.astype(jnp.complex64)
-    if scene.shape != shape:
-        return parallel.map_rows(each, (pings, scene.reshape(len(pings), -1)), points, _filter(sonar))
-    return parallel.map_rows(echoes, pings, scene.ravel(), points, _filter(sonar))
+    if scene.shape != where.shape:
+        return parallel.map_rows(each, (pings, scene.reshape(len(pings), -1)), points, spectrum)
+    return parallel.map_rows(echoes, pings, scene.ravel(), points, spectrum)
 
 
 def _most(pings: Array, plan: primitive.Plan) -> int:
@@ -122,102 +130,62 @@ def _located(where: Where, sonar: Sonar) -> Grid | Points:
         )
     if np.shape(sonar.tx) != np.shape(sonar.rx):
         raise InputError(f"`tx` is {np.shape(sonar.tx)} and `rx` {np.shape(sonar.rx)}. Use `select` to drop pings.")
-    for name, value in vars(sonar).items():
-        if isinstance(value, np.ndarray | float) and not np.isfinite(value).all():
-            raise InputError(f"the sonar's `{name}` has a NaN or an infinity. Correct it.")
+    sonar.check_finite()
     return where if isinstance(where, Grid | Points) else Points.create(where)
 
 
-def centred(sonar: Sonar) -> tuple[Float[Array, "3"], Sonar]:
-    """A whole number of metres near the track, and the sonar less that, where float32 is exact enough."""
-    origin = jax.lax.stop_gradient(jnp.round(sonar.tx[0] + (sonar.tx - sonar.tx[:1]).mean(0)))
-    tracks = {name: sonar.relative(name, origin[None]) for name in sonar.PLACES}
-    return origin, sonar.replace(**tracks, residues={})
-
-
-def _tables(where: Grid | Points, sonar: Sonar) -> tuple[Array, Array, tuple[int, ...]]:
-    """The kernels' points [3, n] and pings [pings, COLUMNS], and the shape that the points came in."""
-    origin, sonar = centred(sonar)
-    rate = table.RATE * sonar.sample_rate
-    offset = sonar.start_time * rate - (table.RATE * (len(sonar.pulse) - 1) + table.GUARD)
-    pings = jnp.stack(jnp.broadcast_arrays(*model.columns(jnp, sonar, rate, offset)), 1)
-    return where.about(origin).reshape(-1, 3).T.astype(jnp.float32), pings.astype(jnp.float32), where.shape
-
-
-def _plan(sonar: Sonar, shape: tuple[int, ...], tuned: bool) -> primitive.Plan:
-    length = table.trace_length(sonar.samples + len(sonar.pulse) - 1)
-    return primitive.Plan(model.variant_of(sonar), length, shape[-1] if shape else 1, tuned)
-
-
-def _filter(sonar: Sonar) -> Array:
-    """The matched filter's spectrum. It also undoes the interpolation's droop, and puts the earliest lag first."""
-    pulse = len(sonar.pulse)
-    length = waveform.fft_length(sonar.samples + pulse + max(pulse // 2, 32))
-    frequency = np.fft.fftfreq(length) if sonar.basebanded else np.arange(length) / length
-    shift = np.exp(-2j * np.pi * frequency * (pulse - 1 + table.LEAD / table.TRACE_RATE))
-    emphasis = (table.TRACE_RATE * shift / table.droop(frequency)).astype(np.complex64)
-    return waveform.analytic_spectrum(sonar.pulse, length).conj().astype(jnp.complex64) * emphasis
-
-
-def _compress(echoes: Array, spectrum: Array, plan: primitive.Plan) -> Array:
-    """Echoes [pings, samples] to traces [pings, plan.length]."""
-    length = len(spectrum)
-    spectra = fourier.fft(echoes, length)
-    if plan.variant.basebanded:
-        positive, negative = jnp.split(spectra * spectrum[None], 2, 1)
-        spectra = jnp.concatenate([positive, jnp.pad(negative, ((0, 0), ((table.TRACE_RATE - 1) * length, 0)))], 1)
-    else:
-        spectra = spectra[:, : length // 2 + 1] * spectrum[None, : length // 2 + 1]
-    return fourier.ifft(spectra, table.TRACE_RATE * length)[:, : plan.length]
-
-
 @partial(jax.jit, static_argnames="real")
-def sensitivity(grid: Grid | Points, sonar: Sonar, measured: Array | None = None, *, real: bool = False) -> Array:
-    """What `backproject` reads at a unit scatterer inside the record, and what it would with no spreading loss.
+def sensitivity(where: Grid | Points, sonar: Sonar, weighting: Weighting | None = None, *, real: bool = False) -> Array:
+    """What `weighted_sum` reads at a unit scatterer inside the record, and what it would with no loss on the way.
 
-    The result is [2, ...], to be broadcast against the image. Sums of it over blocks of pings go to `normalise`.
-
-    `measured` [pings] counts only some pings; `real` is for echoes of which only the real part was recorded.
+    The result is [2, ...], to be broadcast against the image. `real` is for echoes of which only that part was kept.
     """
-    weights = jnp.ones(sonar.pings) if measured is None else measured.astype(float)
-    length = waveform.fft_length(2 * len(sonar.pulse))
-    energy = jnp.mean(jnp.abs(waveform.analytic_spectrum(sonar.pulse, length)) ** 2) / (2 if real else 1)
-    points, pings, shape = _tables(grid, sonar)
-    if not any(variant := model.variant_of(sonar)._replace(basebanded=False)):
-        return jnp.full((2, *[1] * len(shape)), energy * weights.sum())
+    weights = jnp.ones(sonar.pings, np.float32) if weighting is None else weighting.pings.astype(np.float32)
+    peak, plan = tables.peak(sonar, weighting) / (2 if real else 1), tables.plan_of(sonar, weighting, where.shape)
+    variant = plan.variant._replace(basebanded=False)
+    if not any(variant._replace(moving=False)):
+        return jnp.full((2, *[1] * len(where.shape)), peak * weights.sum())
+    # It is the same sum, with each gain squared, over tables that hold only the ping's weight.
+    plan, (origin, sonar) = plan._replace(variant=variant._replace(squared=True), length=5), tables.centred(sonar)
+    pings = tables.stacked(variant, tables.columns(jnp, sonar, weighting) | tables.UNTIMED)
+    traces = weights[:, None] * np.ones((1, plan.length), np.complex64) / table.TAPS[0].sum()
+    total = parallel.sum_rows(partial(primitive.gather, plan=plan), traces, pings, tables.points_of(where, origin))
+    return peak * jnp.stack([total.real, total.imag]).reshape(2, *where.shape)
 
-    def total(weights: Array, pings: Array, points: Array) -> Array:
-        weights, pings, points = primitive.alike(weights.astype(jnp.float32), pings, points)
-        return xla.energy(weights, pings, points, variant)
 
-    return energy * parallel.sum_rows(total, weights, pings, points).reshape(2, *shape)
-
-
-def normalise(image: Array, gain: Array) -> Array:
-    """Divided by its `sensitivity`, without raising what the beam barely lit (60 dB down) out of the noise."""
+def normalise(image: Array, gain: Array, brightest: Array | None = None) -> Array:
+    """Divided by its `sensitivity`, without raising from the noise what was lit 60 dB below the brightest."""
     total, lit = gain
-    share = jnp.minimum(lit / (1e-6 * lit.max() + 1e-30), 1)
-    return image * (share / jnp.where(total > 0, total, 1)).astype(image.dtype)
+    share = jnp.minimum(lit / (1e-6 * (lit.max() if brightest is None else brightest) + 1e-30), 1)
+    return image * (share / jnp.where(total > 1e-36, total, 1)).astype(image.dtype)
 
 
 def delay_and_sum(
-    echoes: Inexact[Array, "pings samples"], grid: Where, sonar: Sonar, measured: Bool[Array, " pings"] | None = None
+    echoes: Inexact[Array, "pings samples"],
+    grid: Where,
+    sonar: Sonar,
+    measured: Bool[Array, " pings"] | None = None,
+    *,
+    weighting: Weighting | None = None,
 ) -> Complex[Array, " *shape"]:
-    """`backproject` of the `measured` pings, scaled so that a unit point scatterer reads 1."""
+    """`backproject` of the `measured` pings under any `weighting`, scaled so that a unit point scatterer reads 1."""
     grid, shape = _located(grid, sonar), (sonar.pings, sonar.samples)
     if measured is not None:
         measured = _checked("measured", measured, shape[:1])
     if measured is None or np.shape(echoes) != shape:
         echoes = _checked("echoes", echoes, shape)
-    return _delay_and_sum(echoes, grid, sonar, measured)
+    if weighting is not None:
+        _checked("weighting", weighting.pings, shape[:1])
+    return _delay_and_sum(echoes, grid, sonar, measured, weighting)
 
 
 @jax.jit
-def _delay_and_sum(echoes: Array, grid: Grid | Points, sonar: Sonar, measured: Array | None) -> Array:
+def _delay_and_sum(echoes: Array, grid: Grid | Points, sonar: Sonar, measured: Array | None, weighting: Any) -> Array:
     if measured is not None:
-        echoes = jnp.where(measured[:, None], echoes, 0)
-    gain = sensitivity(grid, sonar, measured, real=not jnp.iscomplexobj(echoes))
-    return normalise(backproject(echoes, grid, sonar), gain)
+        echoes, weighting = jnp.where(measured[:, None], echoes, 0), weighting or Weighting.even(np.ones(sonar.pings))
+        weighting = weighting.replace(pings=weighting.pings * measured)
+    gain = sensitivity(grid, sonar, weighting, real=not jnp.iscomplexobj(echoes))
+    return normalise(weighted_sum(echoes, grid, sonar, weighting), gain)
 
 
 def dot_test(

@@ -15,9 +15,14 @@ from jsas.sonar import Sonar
 BLOCK = 2**21  # samples that each device holds at once
 
 
+def most(samples: int) -> int:
+    """How many pings the devices can hold."""
+    return max(BLOCK // samples, 1) * parallel.device_count()
+
+
 def blocks(rows: np.ndarray, samples: int) -> list[np.ndarray]:
-    """Pings in nearly equal blocks that the devices can hold, the longest first."""
-    return np.array_split(rows, -(-len(rows) // (max(BLOCK // samples, 1) * parallel.device_count())))
+    """Pings in nearly equal blocks of at most that many, the longest first."""
+    return np.array_split(rows, -(-len(rows) // most(samples)))
 
 
 def measured_rows(recording: Recording) -> np.ndarray:
@@ -30,30 +35,33 @@ def measured_rows(recording: Recording) -> np.ndarray:
     return rows
 
 
-def load(recording: Recording, rows: np.ndarray | None = None, count: int | None = None) -> Recording:
+def load(
+    recording: Recording, rows: np.ndarray | None = None, count: int | None = None, samples: slice | None = None
+) -> Recording:
     """Some pings (by default the measured ones), spread over the devices, each process reading only its own.
 
-    Real ones lose their constant offset. They are padded to `count`, and to a multiple of the device count,
-    with silent pings marked as not measured.
+    They may be cut to some `samples`. Real ones lose their constant offset. They are padded to `count`, and to a
+    multiple of the device count, with silent pings marked as not measured.
     """
     rows = measured_rows(recording) if rows is None else rows
     count = count or len(rows)
     count += -count % parallel.device_count()
     padded, real = np.pad(rows, (0, count - len(rows)), "edge"), np.arange(count) < len(rows)
     dtype = np.complex64 if np.iscomplexobj(recording.echoes) else np.float32
+    sonar, cut = recording.sonar.select(padded), samples or slice(None)
+    sonar = cropped(sonar, samples) if samples else sonar
     if traced(recording.echoes):
-        echoes = jnp.where(real[:, None], conditioning.centred(recording.echoes[padded]), 0).astype(dtype)
-        return Recording(echoes, recording.sonar.select(padded), real)
+        echoes = jnp.where(real[:, None], conditioning.centred(recording.echoes[padded])[:, cut], 0).astype(dtype)
+        return Recording(echoes, sonar, real)
 
     source = parallel.to_host(recording.echoes) if isinstance(recording.echoes, jax.Array) else recording.echoes
 
     def read(slots: np.ndarray) -> np.ndarray:
-        block = np.zeros((len(slots), recording.sonar.samples), dtype)
-        block[real[slots]] = conditioning.centred(np.asarray(source[padded[slots][real[slots]]]))
+        block, own = np.zeros((len(slots), sonar.samples), dtype), padded[slots][real[slots]]
+        block[: len(own)] = source[own, cut] if dtype == np.complex64 else conditioning.centred(source[own])[:, cut]
         return block
 
-    echoes = parallel.place_rows(read, np.arange(count), (recording.sonar.samples,))  # type: ignore[assignment]
-    return Recording(echoes, recording.sonar.select(padded), real)
+    return Recording(parallel.place_rows(read, np.arange(count), (sonar.samples,)), sonar, real)
 
 
 @jax.jit

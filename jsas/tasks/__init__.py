@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jsas import diagnostics, errors, parallel
+from jsas import diagnostics, errors, geometry, parallel
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.options import Method, own_name
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jsas import train
     from jsas.tasks import inr, insas, missing, synthetic
     from jsas.tasks.autofocus import focus
-    from jsas.tasks.imaging import image, looks
+    from jsas.tasks.imaging import image, looks, panels
 
 __all__ = [
     "FittedField",
@@ -32,6 +32,7 @@ __all__ = [
     "insas",
     "looks",
     "missing",
+    "panels",
     "synthetic",
 ]
 _FILES = [module.name for module in pkgutil.iter_modules(__path__)]
@@ -39,7 +40,7 @@ _FILES = [module.name for module in pkgutil.iter_modules(__path__)]
 
 def __getattr__(name: str) -> Any:
     """Loads a file on first use, since imaging needs neither Flax nor optax."""
-    file = {"image": "imaging", "looks": "imaging", "focus": "autofocus"}.get(name, name)
+    file = {"image": "imaging", "looks": "imaging", "panels": "imaging", "focus": "autofocus"}.get(name, name)
     if file not in _FILES:
         raise AttributeError(f"jsas.tasks has no '{name}'")
     module = importlib.import_module(f"{__name__}.{file}")
@@ -53,6 +54,14 @@ def methods(table: str) -> dict[str, Method]:
     return {name: method for file in files for name, method in getattr(__getattr__(file), table, {}).items()}
 
 
+def _aligned(source: Any, grid: Any) -> Any:
+    source = source.replace(sonar=source.sonar and geometry.aligned(source.sonar, grid)[0])
+    if isinstance(source, Recording):
+        return source
+    weighting = source.weighting and source.weighting.turned(-grid.frame.angle)
+    return source.replace(grid=grid.replace(frame=None), weighting=weighting)
+
+
 def _run(
     table: str, method: str, source: Any, grid: Grid, monitor: Any, progress: bool, insist: bool, choices: dict
 ) -> Result:
@@ -62,6 +71,9 @@ def _run(
     cautions: list[str] = []
     if isinstance(source, Recording):
         source = diagnostics.screened(source.checked().unfilled(), grid, insist, cautions.append)
+    given = grid
+    if grid.frame is not None:  # the methods work along the grid's own axes
+        source, grid = _aligned(source, grid), grid.replace(frame=None)
     if progress and monitor is None:
         from jsas.progress import Progress
 
@@ -84,7 +96,10 @@ def _run(
     )
     for words in result.cautions:
         errors.caution(words)
-    return parallel.to_host(result).replace(grid=grid)
+    result = parallel.to_host(result).replace(grid=given)
+    return result.replace(
+        field=result.field and result.field.replace(grid=result.field.grid.replace(frame=given.frame))
+    )
 
 
 def deconvolve(

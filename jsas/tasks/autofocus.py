@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import Float, Inexact
 
 from jsas import diagnostics, geometry, losses, optimizers, parallel, planning, search, train, waveform
-from jsas.errors import InputError
+from jsas.errors import InputError, listed
 from jsas.grid import Grid
 from jsas.inverse import models, selection
 from jsas.inverse.corrections import UNKNOWNS, Corrections
@@ -20,7 +20,7 @@ from jsas.operators import sums
 from jsas.progress import Progress
 from jsas.pytree import Array, Pytree, traced
 from jsas.recording import Recording
-from jsas.signal import pings
+from jsas.signal import navigation, pings
 from jsas.sonar import Sonar
 
 RIDGE = 1e-4  # keeps still whatever the data do not decide
@@ -32,21 +32,24 @@ class Focused:
 
     Attributes:
       sonar: corrected; as it was, if no correction clearly predicted held-out pings better.
-      corrections: in m/s, s and m. `track` is the outward shift of each ping.
+      corrections: in m/s, s and m. `track` is the outward shift of each ping. Micronavigation adds each one's
+        `heave`, `surge`, and `yaw` in rad.
       rejected: the sharpest corrections, if they are not those that were kept.
-      sharpness: before and after.
+      sharpness: before and after; None if only micronavigation ran, as is the next.
       held_out_error: before and after, dB, of a simple scene fitted to the other pings.
       doubts: what not to trust, in words.
+      coherence: from micronavigation, between each transmission and the next.
     """
 
     sonar: Sonar
     corrections: dict[str, Any] = dataclasses.field(repr=False)
     rejected: dict[str, Any] = dataclasses.field(repr=False)
-    sharpness: tuple[float, float]
-    held_out_error: tuple[float, float]
+    sharpness: tuple[float, float] | None
+    held_out_error: tuple[float, float] | None
     doubts: list[str]
     losses: Float[Array, " steps"] = dataclasses.field(repr=False)
     trials: search.Trials = dataclasses.field(repr=False)
+    coherence: Float[Array, " pairs"] | None = dataclasses.field(default=None, repr=False)
 
 
 class Imaging(Pytree):
@@ -142,7 +145,7 @@ def _judged(
 def focus(
     recording: Recording,
     grid: Grid,
-    solve: Sequence[str] = ("sound_speed", "track"),
+    solve: Sequence[str] | None = None,
     *,
     bounds: Mapping[str, float] | None = None,
     steps: int | None = None,
@@ -152,13 +155,17 @@ def focus(
 ) -> Focused:
     """Solves for some of `UNKNOWNS`, by sharpness on the low band and then on the whole.
 
+    Where successive transmissions share phase centres, `track` comes from those instead, and is the default. Otherwise
+    the default is `sound_speed` and `track`.
+
     Sharpness alone misleads: a wrong range gathers any arc into a point. So a correction is kept only if a simple scene
     fitted with it clearly predicts held-out pings better.
 
     The default `bounds` are 3% for sound speed, and in wavelengths, 3 for delay and height, 2 for radius, 1 for
     centre and a quarter for each harmonic of the track.
     """
-    bounds, solve, doubts = bounds or {}, [solve] if isinstance(solve, str) else solve, list[str]()
+    bounds, doubts, usual = bounds or {}, list[str](), solve is None
+    solve = ["sound_speed", "track"] if solve is None else [solve] if isinstance(solve, str) else list(solve)
     if not solve or not set(bounds) <= set(solve) <= set(UNKNOWNS) or not min(bounds.values(), default=1) > 0:
         raise InputError(f"`solve=…` takes any of {', '.join(UNKNOWNS)}; `bounds=…` takes sizes for those solved for.")
     if traced(recording, grid):
@@ -167,6 +174,38 @@ def focus(
         diagnostics.screened(recording.checked().unfilled(), grid, insist, doubts.append),
         monitor or (Progress() if progress else None),
     )
+    found = navigation.navigate(recording, geometry.centre(grid)) if "track" in solve else None
+    if found is None:
+        return _by_sharpness(recording, grid, solve, bounds, steps, monitor, doubts)
+    rest = [name for name in solve if name != "track" and not usual]
+    if set(bounds) - set(rest) or (steps and not rest):
+        raise InputError("`bounds=…` and `steps=…` do not apply to a track that comes from overlapping phase centres.")
+    sonar, firings = found.applied(recording.sonar, geometry.centre(grid)), recording.sonar.transmissions()
+    if len(lost := np.flatnonzero(~(found.coherence >= navigation.WEAK))):
+        doubts.append(
+            f"transmissions {listed(lost)} share no coherent echo with the next, so the track is only guessed there"
+        )
+    focused = Focused(sonar, {}, {}, None, None, doubts, np.zeros(0), search.Trials())
+    focused = (
+        _by_sharpness(recording.replace(sonar=sonar), grid, rest, bounds, steps, monitor, doubts) if rest else focused
+    )
+    moves = {name: own[firings] for name, own in zip(("track", "heave", "surge", "yaw"), found, strict=False)}
+    return dataclasses.replace(focused, corrections=focused.corrections | moves, coherence=found.coherence)
+
+
+def _by_sharpness(
+    recording: Recording,
+    grid: Grid,
+    solve: list[str],
+    bounds: Mapping,
+    steps: int | None,
+    monitor: Any,
+    doubts: list[str],
+) -> Focused:
+    if frame := grid.frame:
+        sonar, grid = geometry.aligned(recording.sonar, grid)
+        found = _by_sharpness(recording.replace(sonar=sonar), grid, solve, bounds, steps, monitor, doubts)
+        return dataclasses.replace(found, sonar=found.sonar.turned(float(frame.angle)).moved(frame.world("origin")))
     rows, full = pings.measured_rows(recording), Corrections.create(recording.sonar, grid, solve, bounds)
     if len(rows) < 12:
         raise InputError(f"only {len(rows)} pings are measured. Focusing needs at least 12.")

@@ -1,14 +1,16 @@
 """Delay-and-sum images of whole recordings, however long, and of parts of their aperture."""
 
+import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from jsas import diagnostics, geometry
+from jsas import diagnostics, planning
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.inverse import images
+from jsas.inverse import forming
 from jsas.recording import Image, Recording
+from jsas.signal import aperture, pings
 
 
 def _screened(recording: Recording, grid: Grid, insist: bool) -> Recording:
@@ -18,22 +20,42 @@ def _screened(recording: Recording, grid: Grid, insist: bool) -> Recording:
 
 
 def image(
-    recording: Recording, grid: Grid, progress: Callable[[list], Iterable] = iter, *, insist: bool = False
+    recording: Recording,
+    grid: Grid,
+    progress: Callable[[list], Iterable] = iter,
+    *,
+    window: aperture.Window | None = None,
+    insist: bool = False,
 ) -> Image:
-    """`delay_and_sum` of the measured pings, read a block at a time. `progress` wraps the list of blocks.
+    """`delay_and_sum` of the measured pings, under `aperture.weighting_for`, formed a panel at a time.
 
-    Like every task, it first refuses what `diagnostics.examine` finds contradicted, unless told to `insist`.
+    `progress` wraps the list of panels. Like every task, it first refuses what `diagnostics.examine` finds
+    contradicted, unless told to `insist`.
     """
-    return images.of_recording(_screened(recording, grid, insist), grid, progress)
+    if isinstance(grid, Grid) and math.prod(grid.shape) > 4 * planning.MOST_PIXELS:
+        raise InputError(f"{math.prod(grid.shape):,} pixels are too many to hold. Use `tasks.panels`, or `jsas image`.")
+    return forming.image_of(_screened(recording, grid, insist), grid, progress, window)
 
 
-def looks(recording: Recording, grid: Grid, count: int, *, insist: bool = False) -> tuple[np.ndarray, list[Image]]:
-    """Images from `count` equal sectors of the aperture, and the middle angle of each in degrees from +x."""
+def panels(
+    recording: Recording, grid: Grid, *, window: aperture.Window | None = None, insist: bool = False
+) -> forming.Former:
+    """For an `image` too large to hold: call the result with each of its `panels`, which are tuples of slices."""
     recording = _screened(recording, grid, insist)
-    angles = geometry.look_angles(recording.sonar, geometry.centre(grid))
-    start, length = geometry.aperture(angles)
-    sectors = np.minimum((angles - start + 1e-9) % (2 * np.pi) // (max(length, 1e-9) / max(count, 1)), count - 1)
-    if len(np.unique(sectors[recording.measured])) != count:
-        raise InputError(f"some of {count} looks would hold no measured ping. Ask for fewer, and at least one.")
-    middles = np.rad2deg(start + (np.arange(count) + 0.5) * length / count) % 360
-    return middles, [images.of_recording(recording.keeping(sectors == k), grid) for k in range(count)]
+    return forming.Former(recording, grid, forming.usual_weighting(recording, grid, window))
+
+
+def look_panels(
+    recording: Recording, grid: Grid, count: int, window: aperture.Window | None = None
+) -> tuple[np.ndarray, list[forming.Former]]:
+    """`looks` of a recording that has been screened, each as `panels` gives it."""
+    angles, parts = aperture.looks(recording.sonar.select(pings.measured_rows(recording)), grid, count, window)
+    return angles, [forming.Former(recording, grid, weighting) for weighting in parts]
+
+
+def looks(
+    recording: Recording, grid: Grid, count: int, *, window: aperture.Window | None = None, insist: bool = False
+) -> tuple[np.ndarray, list[Image]]:
+    """Images from `count` equal parts of the aperture, and the middle angle of each in degrees from +x."""
+    angles, formers = look_panels(_screened(recording, grid, insist), grid, count, window)
+    return angles, [former.whole() for former in formers]

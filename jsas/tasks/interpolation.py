@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsas import geometry, parallel
+from jsas import geometry, parallel, tracks
 from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.options import Method, Options
@@ -33,7 +33,7 @@ class Sweep(NamedTuple):
 def sweeps(sonar: Sonar, grid: Grid) -> list[Sweep]:
     """The track, cut wherever it starts another turn or jumps, as it does between heights or microphones."""
     angles = geometry.look_angles(sonar, geometry.centre(grid))
-    start, length = geometry.aperture(angles)
+    start, length = tracks.arc_of(angles)
     if length == 2 * np.pi:
         number = np.floor(abs(np.unwrap(angles) - angles[0]) / (2 * np.pi) + 0.25 / len(angles))
         edges = np.flatnonzero(np.diff(number)) + 1

@@ -5,6 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from jsas.errors import InputError
+from jsas.sonar import Sonar
+
+
+def firings(sonar: Sonar) -> np.ndarray:
+    """The transmission [pings] that each is lost with, so `every(count, step)[firings(sonar)]` keeps whole ones.
+
+    If there is only one, each ping counts as its own.
+    """
+    numbers = sonar.transmissions()
+    return numbers if numbers.any() else np.arange(sonar.pings)
 
 
 def every(pings: int, step: int) -> np.ndarray:
@@ -31,8 +41,8 @@ def gap(angles: np.ndarray, first: float, last: float) -> np.ndarray:
     return ~arc(angles, first, last)
 
 
-def without(pings: int, corrupt: Sequence[int]) -> np.ndarray:
+def without(pings: int, corrupt: Sequence[int], name: str = "ping") -> np.ndarray:
     """All but those listed, counting from 0."""
     if outside := [ping for ping in corrupt if not 0 <= ping < pings]:
-        raise InputError(f"there is no ping {outside[0]} to drop. Pings are numbered from 0 to {pings - 1}.")
+        raise InputError(f"there is no {name} {outside[0]} to drop. They are numbered from 0 to {pings - 1}.")
     return ~np.isin(np.arange(pings), corrupt)

@@ -5,14 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jsas import fields, losses, operators, parallel, train
+from jsas import fields, losses, parallel, train
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.inverse import fitting, images
-from jsas.inverse.data import Data, Echoes, Spectrum
+from jsas.inverse import fitting, forming, images, seabed
+from jsas.inverse.data import Data, Echoes, Spectrum, simulating
 from jsas.inverse.models import Choice
 from jsas.losses import priors
 from jsas.options import Method, Options, option
+from jsas.pytree import Array, traced
 from jsas.recording import Image, Recording
 from jsas.result import Result
 from jsas.signal import pings
@@ -31,7 +32,7 @@ class FillOptions(Options):
     reflectivity: Literal["auto", "positive", "real", "complex", "directional"] = option(
         "auto", "What kind of scene to fit."
     )
-    prior: Literal["auto"] | priors.Name | Callable = option("auto", "On the scene.")
+    prior: Literal["auto", "seabed"] | priors.Name | Callable = option("auto", "On the scene.")
     weight: float | None = option(None, "The prior's weight. Default: chosen from the data.")
     field: fields.modules.Name | Callable = option("pixels", "What holds the scene.")
     loss: Literal["l2", "l1"] | Callable = option("l2", "On the whitened data.")
@@ -59,8 +60,36 @@ class PhysicalOptions(FillOptions, images.OfImage):
     operator: Literal["psf", "exact"] | None = option(None, "Blur by one PSF, or by the exact operator.")
 
 
+def _on_seabed(recording: Recording, grid: Grid, options: FillOptions, monitor: Any) -> fitting.Fitted | None:
+    """The fit to a tile of a seabed, if the grid is one and the options allow it."""
+    usual = (
+        options.field == "pixels"
+        and options.loss == "l2"
+        and options.response in ("auto", "flat")
+        and not options.forward
+    )
+    usual &= options.reflectivity in ("auto", "complex") and options.prior in ("auto", "seabed")
+    usual &= not traced(recording, options.seed, options.weight) and len(grid.shape) == 2
+    if not usual or not (options.prior == "seabed" or seabed.goes_on(recording, grid)):
+        return None
+    choice = Choice("complex", None, weight=options.weight, oversample=options.oversample, seed=options.seed)
+    return seabed.fit(recording, grid, choice, options.margin, options.steps, monitor)
+
+
+def _echoes(fitted: fitting.Fitted, recording: Recording) -> Array:
+    """Of every ping."""
+    if isinstance(fitted.data, Echoes):
+        return fitted.through(fitted.data.everywhere)
+    speckle = fitted.through(lambda grid, aspect, _: simulating(grid, recording.sonar, aspect))
+    return speckle if fitted.points is None else speckle + fitted.points
+
+
 def _solve(data: Data, options: FillOptions, filling: bool, monitor: train.Monitor | None) -> fitting.Fitted:
     plain = data.sonar is None or options.forward
+    if options.prior == "seabed":
+        raise InputError(
+            "`prior=seabed` is for complex pixels of a flat grid, from echoes that are not traced. Leave it out."
+        )
     fields.check_suits(options.field, len(data.grid.shape), options.reflectivity)
     if options.reflectivity == "directional" and plain:
         raise InputError("directional reflectivity needs the exact operator, not a PSF or a forward model of your own.")
@@ -87,18 +116,18 @@ def deconvolve(
     if exact and options.psf is not None:
         raise InputError("`psf=…` does not apply with `operator=exact`. Leave one out.")
     if isinstance(source, Recording) and exact:
-        fitted = _solve(Echoes.create(source, grid, options.forward), options, False, monitor)
+        fitted = _on_seabed(source, grid, options, monitor) or _solve(
+            Echoes.create(source, grid, options.forward), options, False, monitor
+        )
         if fitted.model is None:
             return fitted.result.replace(
-                scene=images.of_recording(source, grid).values, predicted=np.zeros(grid.shape, np.complex64)
+                scene=forming.image_of(source, grid).values, predicted=np.zeros(grid.shape, np.complex64)
             )
-        echoes = pings.of_kind(fitted.through(fitted.data.everywhere), source.echoes)
-        return fitted.result.replace(
-            predicted=operators.sums.delay_and_sum(echoes, grid, source.sonar, source.measured)
-        )
+        echoes = pings.of_kind(_echoes(fitted, source), source.echoes)
+        return fitted.result.replace(predicted=forming.image_of(source.replace(echoes=echoes), grid).values)
     if options.forward:
         raise InputError("`forward=…` takes the place of `simulate`, so needs a recording and the exact operator.")
-    image = images.of_recording(source, grid) if isinstance(source, Recording) else source
+    image = forming.image_of(source, grid) if isinstance(source, Recording) else source
     blurred = images.Blurred.create(image, options.psf, False, exact) if not (exact and image.sonar) else None
     fitted = _solve(
         spectrum := Spectrum.create(parallel.to_host(image), blurred and blurred.psf), options, False, monitor
@@ -113,8 +142,10 @@ def deconvolve(
 
 def fill(recording: Recording, grid: Grid, options: FillOptions, monitor: train.Monitor | None) -> Result:
     """The missing pings are simulated from the scene and its surroundings, or if nothing predicts, left silent."""
-    fitted = _solve(Echoes.create(recording, grid, options.forward), options, True, monitor)
-    echoes = fitted.through(fitted.data.everywhere) if fitted.model else np.zeros(recording.echoes.shape, np.complex64)
+    fitted = _on_seabed(recording, grid, options, monitor) or _solve(
+        Echoes.create(recording, grid, options.forward), options, True, monitor
+    )
+    echoes = _echoes(fitted, recording) if fitted.model else np.zeros(recording.echoes.shape, np.complex64)
     return fitted.result.replace(
         echoes=pings.filled(recording, echoes if fitted.outside is None else echoes + fitted.outside)
     )

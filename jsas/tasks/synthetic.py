@@ -5,13 +5,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jsas import geometry, parallel, scenes, waveform
-from jsas.grid import Grid
+from jsas import geometry, parallel, scenes, tracks, waveform
+from jsas.errors import InputError
+from jsas.grid import Grid, Points
 from jsas.operators import sums
 from jsas.pytree import Array
 from jsas.recording import Recording
 from jsas.signal import pings as loading
-from jsas.sonar import Sonar, circular_track
+from jsas.signal.navigation import Navigation
+from jsas.sonar import Sonar
+from jsas.tracks import circular_track
 
 
 def turntable(
@@ -23,22 +26,59 @@ def turntable(
     return Sonar.create(pulse=pulse, sample_rate=100e3, **settings)
 
 
+def vehicle(track: np.ndarray, receivers: int = 1, spacing: float = 0.05, speed: float = 0.0) -> dict[str, Any]:
+    """`tx`, `rx` and `velocity` for `Sonar.create`, from where each transmission is made [n, 3].
+
+    The receivers lie along the track, `spacing` metres apart, and move at `speed` m/s while they listen. For `overlap`
+    phase centres to repeat, transmissions are (receivers - overlap) · spacing / 2 apart.
+    """
+    ahead = np.repeat(tracks.unit(tracks.course(track, track, 0)), receivers, 0)
+    tx, arms = np.repeat(track, receivers, 0), np.tile(np.arange(receivers) - (receivers - 1) / 2, len(track)) * spacing
+    return {"tx": tx, "rx": tx + arms[:, None] * ahead, "velocity": speed * ahead}
+
+
+def astray(sonar: Sonar, towards: np.ndarray, seed: int = 0, **sizes: float) -> Sonar:
+    """Where it really was, if its log lacks a smooth `sway`, `heave`, `surge` (m) or `yaw` (rad) of this RMS."""
+    if unknown := set(sizes) - set(names := Navigation._fields[:4]):
+        raise InputError(f"there is no motion `{min(unknown)}`. Choose from {', '.join(names)}.")
+    count, rng = sonar.transmissions().max() + 1, np.random.default_rng(seed)
+    # Each follows its own past over about ten transmissions.
+    kernel = np.arange(60) * np.exp(-np.arange(60) / 5)
+    moves = np.array([np.convolve(rng.normal(size=count + 59), kernel, "valid") for _ in names])
+    moves = (moves - moves.mean(1, keepdims=True)) / (moves.std(1, keepdims=True) + 1e-30)
+    sway, heave, surge, yaw = (own * sizes.get(name, 0.0) for name, own in zip(names, moves, strict=True))
+    return Navigation(sway, heave, surge, yaw, np.zeros(0)).applied(sonar, towards)
+
+
+def speckled(scene: Array, grid: Grid, seed: int = 0) -> tuple[np.ndarray, Points]:
+    """A rough scene: each pixel's scatterer has a Gaussian strength of that RMS, and lies anywhere in the pixel."""
+    rng, pitch = np.random.default_rng([seed, 1]), np.pad(np.abs(grid.pitch[::-1]), (0, 3 - len(grid.shape)))
+    strengths = np.asarray(scene) * (rng.normal(size=(*grid.shape, 2)) @ [1, 1j]) / np.sqrt(2)
+    return strengths.astype(np.complex64), Points.create(
+        grid.positions + rng.uniform(-0.5, 0.5, (*grid.shape, 3)) * pitch
+    )
+
+
 def samples_needed(sonar: Sonar, grid: Grid) -> int:
     """The shortest record that holds every echo from the grid whole."""
-    return int(np.ceil(geometry.reach(sonar, grid)[1].max())) + len(sonar.pulse) + 1
+    latest = geometry.reach(sonar, grid)[1]
+    if beam := sonar.beam:  # on a long line, the far end of the scene is out of the beam
+        half, (sonar, grid) = min(1.8 * beam.width, float(beam.field_of_view) / 2), geometry.aligned(sonar, grid)
+        rays = grid.corners()[:, None] - sonar.world("tx")
+        ahead = (tracks.plan(rays) * np.exp(-1j * np.asarray(sonar.beam.heading))).real.max(0)  # type: ignore[union-attr]
+        path = 2 * np.hypot(ahead / np.cos(min(half, np.pi / 2)), abs(rays[..., 2]).max(0))
+        latest = np.minimum(
+            latest, geometry.as_samples(sonar, 1.01 * path + np.linalg.norm(sonar.rx - sonar.tx, axis=1))
+        )
+    return max(int(np.ceil(latest.max())), 0) + len(sonar.pulse) + 1
 
 
 def record(scene: Array, grid: sums.Where, sonar: Sonar, snr: float | None = None, seed: int = 0) -> Recording:
     """The scene's echoes: real unless the sonar is basebanded, with white noise `snr` dB below their mean power."""
     echoes = np.empty((sonar.pings, sonar.samples), np.complex64 if sonar.basebanded else np.float32)
+    shared = np.ndim(scene) == (len(grid.shape) if isinstance(grid, Grid | Points) else np.ndim(grid) - 1)
     for rows in loading.blocks(np.arange(sonar.pings), sonar.samples):
-        block = parallel.to_host(
-            sums.simulate(
-                scene if np.ndim(scene) < len(np.shape(getattr(grid, "positions", grid))) else scene[rows],
-                grid,
-                sonar.select(rows),
-            )
-        )
+        block = parallel.to_host(sums.simulate(scene if shared else scene[rows], grid, sonar.select(rows)))
         echoes[rows] = block if sonar.basebanded else block.real
     if snr is not None:
         noise = np.asarray(jax.random.normal(jax.random.key(seed), echoes.shape, echoes.dtype))

@@ -49,6 +49,8 @@ if __name__ == "__main__":
         arguments = np.zeros(grid.shape), grid, jsas.tasks.synthetic.turntable(pings, samples=samples)
         whole, shapes = NamedSharding(mesh, PartitionSpec()), jax.eval_shape(lambda tree: tree, arguments)
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-            program = jax.jit(jax.grad(energy)).lower(*jax.tree.map(lambda x, on=whole: x.update(sharding=on), shapes))
+            program = jax.jit(jax.grad(energy, (0, 2))).lower(
+                *jax.tree.map(lambda x, on=whole: x.update(sharding=on), shapes)
+            )
         memory = program.compile({"xla_gpu_autotune_level": "0"}).memory_analysis().temp_size_in_bytes
-        print("case", case, "tuned" if "triton" in program.as_text() else "xla", memory, sep=",")
+        print("case", case, "tuned" if "xla.gpu.ptx" in program.as_text() else "xla", memory, sep=",")

@@ -1,11 +1,9 @@
-"""The Pallas kernels: interpreted and lowered everywhere, and run for real where there is a GPU."""
+"""The GPU kernels: their PTX is simulated and compiled everywhere, and run for real where there is a card."""
 
 import contextlib
 import os
 import sys
-from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -13,60 +11,57 @@ import pytest
 
 import jsas
 from jsas.errors import KernelWarning
-from jsas.kernels import choice, model, xla
-from jsas.operators import sums
+from jsas.kernels import choice, gpu, model, xla
+from jsas.operators import tables
 from tests import oracle, rigs
+from tests.kernels import simulator
 
-gpu = pytest.importorskip("jsas.kernels.gpu", exc_type=ImportError)
+
+@pytest.fixture
+def simulated(monkeypatch):
+    if jax.default_backend() != "gpu":
+        monkeypatch.setattr(gpu, "launch", simulator.launch)
 
 
-@pytest.mark.parametrize(("kind", "pixels"), [("monostatic", (19, 17)), ("basebanded", (7, 5)), ("weighted", (7, 5))])
-def test_the_kernels_match_xla(kind, pixels):
+@pytest.mark.parametrize(("kind", "pixels"), [("monostatic", (19, 17)), ("weighted", (7, 5))])
+def test_the_kernels_match_xla_on_real_geometry(simulated, kind, pixels):
     grid, sonar = rigs.rig(kind)
-    points, pings, shape = sums._tables(grid.resampled(pixels), sonar)
-    plan, interpret = sums._plan(sonar, shape, True), jax.default_backend() != "gpu"
-    traces, values = rigs.noise((11, plan.length)), rigs.noise(points.shape[1:])
-    gathered = gpu.gather(traces, pings, points, plan.variant, plan.width, interpret)
-    assert oracle.error_db(gathered, xla.gather(traces, pings, points, plan.variant)) < -55
-    # The interpreter drops atomic additions that collide, but here the lanes of one addition never do.
-    scattered = gpu.scatter(values, pings, points, plan.variant, plan.length, plan.width, interpret)
-    assert oracle.error_db(scattered, xla.scatter(values, pings, points, plan.variant, plan.length)) < -55
+    grid, plan = grid.resampled(pixels), tables.plan_of(sonar, None, pixels[::-1])
+    geometry, traces, values = (
+        tables.geometry(grid, sonar),
+        rigs.noise((11, plan.length)),
+        rigs.noise((np.prod(pixels),)),
+    )
+    batched = [own[None] for own in geometry]
+    gathered = gpu.gather(traces[None], *batched, plan.variant, plan.width)[0]
+    assert oracle.error_db(gathered, xla.gather(traces, *geometry, plan.variant)) < -55
+    scattered = gpu.scatter(values[None], *batched, plan.variant, plan.length, plan.width)[0]
+    assert oracle.error_db(scattered, xla.scatter(values, *geometry, plan.variant, plan.length)) < -55
 
 
-@pytest.mark.parametrize("kind", ["bistatic", "basebanded", "weighted"])
-def test_the_operators_lower_to_triton(kind):
-    grid, sonar = rigs.rig(kind)
-    both = jax.jit(lambda scene, grid, sonar: jsas.backproject(jsas.simulate(scene, grid, sonar), grid, sonar))
-    h100 = jax.sharding.AbstractDevice("NVIDIA H100", None, "cuda")
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=h100)):
-        text = both.trace(np.ones(grid.shape), grid, sonar).lower(lowering_platforms=("cuda",)).as_text()
-    assert text.count("triton") >= 2
+@pytest.mark.parametrize("variant", [model.Variant(), model.Variant(*[True] * 6), model.Variant(True, fan=5)])
+def test_the_self_test_passes_sound_kernels(simulated, variant):
+    assert choice.mismatch(gpu, variant) < choice.MISMATCH / 10
+
+
+def test_the_self_test_catches_writes_that_collide(monkeypatch):
+    def overwriting(entry, ptx, *rest):
+        return simulator.launch(entry, ptx.replace("red.global.add.f32", "st.global.b32"), *rest)
+
+    monkeypatch.setattr(gpu, "launch", overwriting)
+    monkeypatch.setattr(
+        gpu, "pullback", lambda *operands, variant, width: xla.each(lambda *own: xla.pullback(*own, variant), *operands)
+    )
+    assert choice.mismatch(gpu, model.Variant()) > choice.MISMATCH
 
 
 class Card:
     device_kind, compute_capability = "a card", "9.0"
 
 
-def interpreted(scatter=gpu.scatter):
-    return SimpleNamespace(gather=partial(gpu.gather, interpret=True), scatter=partial(scatter, interpret=True))
-
-
-@pytest.mark.parametrize("variant", [model.Variant(), model.Variant(True, True, True)])
-def test_the_self_test_passes_sound_kernels(variant):
-    assert choice.mismatch(interpreted(), variant) < choice.MISMATCH / 10
-
-
-def test_the_self_test_catches_writes_that_collide(monkeypatch):
-    def overwrite(table, index, values):
-        table[index] = values
-
-    monkeypatch.setattr(gpu.triton, "atomic_add", overwrite)
-    assert choice.mismatch(interpreted(), model.Variant()) > choice.MISMATCH
-
-
 @pytest.mark.parametrize(
     ("capability", "error", "words"),
-    [("7.5", 0, "compute capability 7.5"), ("9.0", 0.3, "differ"), ("9.0", None, "failed")],
+    [("6.1", 0, "compute capability 6.1"), ("9.0", 0.3, "differ"), ("9.0", None, "failed")],
 )
 def test_xla_runs_and_says_so_where_the_kernels_are_not_proven(monkeypatch, capability, error, words):
     monkeypatch.setattr(Card, "compute_capability", capability)
@@ -77,7 +72,7 @@ def test_xla_runs_and_says_so_where_the_kernels_are_not_proven(monkeypatch, capa
     grid, sonar = rigs.rig()
     with pytest.warns(KernelWarning, match=f"a card.*{words}"):
         program = jax.jit(lambda *a: jsas.simulate(*a)).trace(np.ones(grid.shape), grid, sonar)
-        assert "triton" not in program.lower(lowering_platforms=("cuda",)).as_text()
+        assert "xla.gpu.ptx" not in program.lower(lowering_platforms=("cuda",)).as_text()
 
 
 def test_whole_programs_compile_for_real_cards():
@@ -92,6 +87,6 @@ def test_whole_programs_compile_for_real_cards():
     assert {name: kernels for name, (kernels, _) in found.items()} == {
         "four H100s": "tuned",
         "long records": "tuned",
-        "two T4s": "xla",
+        "two T4s": "tuned",
     }
     assert max(size for _, size in found.values()) < 2**30

@@ -31,13 +31,14 @@ def test_jvp_transpose_and_hessian_in_the_scene():
 
 
 @pytest.mark.parametrize(
-    ("kind", "transposed"), [("monostatic", False), ("bistatic", True), ("basebanded", False), ("weighted", True)]
+    ("kind", "transposed"),
+    [("monostatic", False), ("bistatic", True), ("basebanded", False), ("weighted", True), ("moving", False)],
 )
 def test_geometry_gradients_match_finite_differences_of_the_oracle(kind, transposed):
     grid, sonar = rigs.rig(kind)
     scene = rigs.noise(grid.shape)
     # A quarter of a cycle out of step, so that every derivative is large.
-    echoes = 1j * oracle.simulate(scene, grid, sonar)
+    echoes = (1j + (kind == "moving")) * oracle.simulate(scene, grid, sonar)
 
     def overlap(grid, sonar, operators=jsas):
         if transposed:
@@ -46,6 +47,7 @@ def test_geometry_gradients_match_finite_differences_of_the_oracle(kind, transpo
 
     by_grid, by_sonar = jax.jit(jax.grad(overlap, (0, 1)))(grid, sonar)
     sizes = {"tx": 1e-6, "rx": 1e-6, "sound_speed": 1e-3, "start_time": 1e-8, "pulse": 1e-4, "x": 1e-6, "z": 1e-6}
+    sizes |= {"velocity": 1e-3, "absorption": 1e-3} if kind == "moving" else {}
     for name, size in (sizes | ({"carrier": 1e-2} if sonar.basebanded else {})).items():
         noun, gradient = (grid, by_grid) if name in "xz" else (sonar, by_sonar)
         gradient = np.asarray(getattr(gradient, name))

@@ -13,6 +13,7 @@ from . import plot as plot
 from . import scenes as scenes
 from . import search as search
 from . import signal as signal
+from . import solids as solids
 from . import tasks as tasks
 from . import tracks as tracks
 from . import train as train
@@ -23,6 +24,7 @@ from .grid import Grid as Grid
 from .grid import Points as Points
 from .operators.blur import convolve as convolve
 from .operators.blur import psf as psf
+from .operators.solid import simulate_solid as simulate_solid
 from .operators.sums import backproject as backproject
 from .operators.sums import delay_and_sum as delay_and_sum
 from .operators.sums import dot_test as dot_test
@@ -32,7 +34,11 @@ from .recording import Recording as Recording
 from .result import Result as Result
 from .sonar import Beam as Beam
 from .sonar import Sonar as Sonar
+from .surface import Mesh as Mesh
+from .surface import Surface as Surface
 from .tracks import circular_track as circular_track
+from .tracks import helical_track as helical_track
+from .tracks import ring_track as ring_track
 from .tracks import straight_track as straight_track
 from .waveform import lfm as lfm
 from .weighting import Weighting as Weighting

@@ -9,6 +9,7 @@ from jax import lax
 
 from jsas.errors import InputError
 from jsas.pytree import Array
+from jsas.surface import Mesh, Surface
 
 
 def stretched(image: Array) -> Array:
@@ -72,6 +73,70 @@ def held_out_error(predicted: Array, echoes: Array) -> float:
     """The energy of the error in predicted pings over that of the true ones, dB. Predicting silence scores 0."""
     predicted, echoes = np.asarray(predicted, complex), np.asarray(echoes, complex)
     return float(20 * np.log10((np.linalg.norm(predicted - echoes) + 1e-300) / np.linalg.norm(echoes)))
+
+
+class SurfaceErrors(NamedTuple):
+    """Of one surface against another.
+
+    Attributes:
+      chamfer_mm: the mean distance from each to the nearest point of the other, averaged over both ways.
+      iou: the volume that both enclose, over that which either does.
+      normal_degrees: the mean angle between the normals at those nearest points.
+    """
+
+    chamfer_mm: float
+    iou: float
+    normal_degrees: float
+
+
+def surface_errors(estimate: Mesh, truth: Mesh) -> SurfaceErrors:
+    """Both are cut to a 300th of their size, and their volumes are counted on 64³ places."""
+    from scipy.spatial import KDTree
+
+    corners = np.concatenate([estimate.vertices, truth.vertices])
+    surfaces = [Surface.of_mesh(own, own.size / 300) for own in (estimate, truth)]
+    places = np.stack(
+        np.meshgrid(*(np.linspace(*ends, 129)[1::2] for ends in zip(corners.min(0), corners.max(0), strict=True))), -1
+    )
+    distances, angles, insides = [], [], [_encloses(own, places) for own in (estimate, truth)]
+    for own, other in (surfaces, surfaces[::-1]):
+        apart, nearest = KDTree(other.points).query(own.points)
+        distances.append(np.average(apart, weights=own.areas))
+        angles.append(
+            np.average(np.arccos((own.normals * other.normals[nearest]).sum(1).clip(-1, 1)), weights=own.areas)
+        )
+    iou = (insides[0] & insides[1]).sum() / max((insides[0] | insides[1]).sum(), 1)
+    return SurfaceErrors(float(1e3 * np.mean(distances)), float(iou), float(np.rad2deg(np.mean(angles))))
+
+
+def _encloses(mesh: Mesh, places: np.ndarray) -> np.ndarray:
+    """Whether each place of a lattice [y, x, z, 3] is inside, by the area that faces down below it, less that up."""
+    first, step = places[0, 0, 0], places[1, 1, 1] - places[0, 0, 0] + 1e-30
+    surface = Surface.of_mesh(mesh, step[:2].min() / 3)
+    edges = [first[k] + step[k] * (np.arange(65) - (1 if k == 2 else 0.5)) for k in range(3)]
+    crossed = np.histogramdd(
+        np.asarray(surface.points), edges, weights=-np.asarray(surface.areas * surface.normals[:, 2])
+    )[0]
+    return crossed.cumsum(2) > step[0] * step[1] / 2
+
+
+def best_chamfer(volume: Array, positions: Array, truth: Mesh) -> tuple[float, float]:
+    """The least Chamfer distance, mm, of the voxels at positions [..., 3] above any threshold; and that, over the peak.
+
+    The truth picks the threshold, so this flatters the volume.
+    """
+    from scipy.spatial import KDTree
+
+    sizes, surface = np.abs(np.ravel(volume)), Surface.of_mesh(truth, truth.size / 100)
+    levels, sizes = np.linspace(0.05, 0.95, 19), sizes / (sizes.max() or 1)
+    points, sizes = np.reshape(positions, (-1, 3))[kept := sizes >= min(levels[0], sizes.max())], sizes[kept]
+    outward = KDTree(surface.points).query(points)[0]
+
+    def chamfer(level: float) -> float:
+        back = KDTree(points[above := sizes >= min(level, sizes.max())]).query(surface.points)[0]
+        return float(500 * (outward[above].mean() + np.average(back, weights=surface.areas)))
+
+    return min((chamfer(level), round(float(level), 2)) for level in levels)
 
 
 class PointResponse(NamedTuple):

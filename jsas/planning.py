@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -71,6 +72,32 @@ def _finest(sonar: Sonar, extents: list, z: float) -> np.ndarray:
     return np.min([geometry.resolution(sonar, place) for place in lit or places[:1]], 0)
 
 
+def _check_extents(extents: Sequence) -> None:
+    for name, extent in zip("xyz", extents, strict=False):
+        if len(extent) != 2 or not np.isfinite(extent).all() or extent[0] > extent[1]:
+            raise InputError(
+                f"--{name} takes FIRST,LAST in metres, with FIRST the lower, not {','.join(map(str, extent))}."
+            )
+
+
+def grid_of(ends: Sequence, pixels: Any) -> Grid:
+    """From x, y and z as the flags give them: each a first and last value, or for z perhaps one."""
+    *extents, z = ends
+    _check_extents(extents := extents + [z] * (len(z) > 1))
+    spans = np.ptp(extents, axis=1)
+    pixels = list(pixels) * 2 if len(pixels) == 1 else pixels
+    if len(pixels) != len(extents) or min(pixels) < 1:
+        raise InputError("--pixels takes NX,NY with one --z, or NX,NY,NZ with --z=FIRST,LAST, all above 0.")
+    if math.prod(pixels) > MOST_STREAMED or max(pixels) > 2**24:
+        raise InputError(f"{math.prod(pixels):,} pixels is past the limit of {MOST_STREAMED:,}. Lower --pixels.")
+    for name, span, count in zip("xyz", spans, pixels, strict=False):
+        if (span == 0) != (count == 1):
+            raise InputError(
+                f"--{name} spans {span:g} m with {count} pixel(s). FIRST equals LAST for one pixel, and only then."
+            )
+    return Grid.from_extent(extents[0], extents[1], pixels, z if len(z) > 1 else z[0])
+
+
 def grid_for(
     sonar: Sonar,
     x: Sequence[float] | None = None,
@@ -96,28 +123,14 @@ def grid_for(
         )
     default = np.stack([swath.min(0), swath.max(0)])
     extents: list = [default[:, k] if given is None else given for k, given in enumerate((x, y))] + [z] * (len(z) > 1)
-    for name, extent in zip("xyz", extents, strict=False):
-        if len(extent) != 2 or not np.isfinite(extent).all() or extent[0] > extent[1]:
-            raise InputError(
-                f"--{name} takes FIRST,LAST in metres, with FIRST the lower, not {','.join(map(str, extent))}."
-            )
+    _check_extents(extents)
     spans = np.ptp(extents, axis=1)
     if pixels is None:
         sonar = geometry.facing(sonar, Grid.from_axes([np.mean(extents[0])], [np.mean(extents[1])]))
         steps = 2 * spans / _finest(sonar, extents, float(np.mean(z)))[: len(spans)]
         steps /= np.clip((np.prod(steps + 1) / DEFAULT_PIXELS) ** (1 / len(spans)), 1, 1.6)
         pixels = [2 * math.ceil(n / 2) + 1 for n in steps]
-    pixels = list(pixels) * 2 if len(pixels) == 1 else pixels
-    if len(pixels) != len(extents) or min(pixels) < 1:
-        raise InputError("--pixels takes NX,NY with one --z, or NX,NY,NZ with --z=FIRST,LAST, all above 0.")
-    if math.prod(pixels) > MOST_STREAMED or max(pixels) > 2**24:
-        raise InputError(f"{math.prod(pixels):,} pixels is past the limit of {MOST_STREAMED:,}. Lower --pixels.")
-    for name, span, count in zip("xyz", spans, pixels, strict=False):
-        if (span == 0) != (count == 1):
-            raise InputError(
-                f"--{name} spans {span:g} m with {count} pixel(s). FIRST equals LAST for one pixel, and only then."
-            )
-    return Grid.from_extent(extents[0], extents[1], pixels, z if len(z) > 1 else z[0]).replace(frame=frame)
+    return grid_of([*extents[:2], z], pixels).replace(frame=frame)
 
 
 def refinement(sonar: Sonar, grid: Grid, finer: float) -> tuple[int, ...]:
@@ -186,7 +199,8 @@ def check_seen(sonar: Sonar, grid: Grid) -> None:
     raise InputError(
         f"the grid lies outside the record: its echoes would start at samples {earliest.min():.0f} to "
         f"{latest.max():.0f}, and the record has {sonar.samples}. Check that the grid, `tx` and `rx` are in metres, "
-        "`start_time` in seconds, `sample_rate` in Hz, and `sound_speed` that of this medium."
+        "`start_time` in seconds, `sample_rate` in Hz, and `sound_speed` that of this medium; that `z=…`, or any "
+        "heights, are the scene's, with z up; and that x and y are the world's, unless `turn=track` is given."
     )
 
 
@@ -201,6 +215,6 @@ def ping_spacing(sonar: Sonar, grid: Grid) -> tuple[float, float]:
     distance = np.median(np.linalg.norm(track - (low + high) / 2, axis=1))
     sine = 2 * np.sin(np.arctan2((high - low)[:2].max() / 2, distance))
     if beam := sonar.beam:
-        sine = min(sine, 2 * np.sin(min(beam.width, float(beam.field_of_view) / 2, np.pi / 2)))
+        sine = min(sine, 2 * np.sin(min(0.5**0.5 * beam.width, float(beam.field_of_view) / 2, np.pi / 2)))
     wavelength = float(np.mean(sonar.sound_speed)) / sonar.band()[1]
     return float(np.median(steps)) if len(steps) else np.inf, float(wavelength / (2 * max(sine, 1e-12)))

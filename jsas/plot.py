@@ -7,15 +7,19 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from jsas import waveform
+from jsas import tracks, waveform
 from jsas.errors import InputError
 from jsas.io import writing
 from jsas.io.maps import BELOW
+from jsas.io.meshes import SEEN, UNSEEN
 from jsas.recording import Image, Recording
 from jsas.signal import conditioning, levels
+from jsas.surface import Mesh
 
+SIDES = (-60, 25), (60, 25), (180, 65), (200, -40)  # from which a solid is drawn: degrees from +x, and up
 PANEL = 3.2  # inches
 THIN = 3  # length over width, past which panels are stacked and take the whole page
 FOLD = 8  # and past which they are cut into rows
@@ -139,6 +143,47 @@ def panels(
         for text in lines.legend(fontsize=8).get_texts():
             text.set_parse_math(False)
     figure.colorbar(drawn[0], ax=[picture.axes for picture in drawn], label=label, shrink=0.9 if rows < 3 else 0.4)
+    return figure
+
+
+def solids(meshes: Mapping[str, Mesh] | Sequence[tuple[str, Mesh]]) -> Figure:
+    """A row for each, shaded from four sides, on one scale. What no ping saw is orange."""
+    titled = list(meshes.items() if isinstance(meshes, Mapping) else meshes)
+    corners = np.concatenate([mesh.vertices for _, mesh in titled])
+    middle = (corners.min(0) + corners.max(0)) / 2
+    reach, figure = (
+        np.linalg.norm(corners - middle, axis=1).max(),
+        Figure((10.4, 2.8 * len(titled) + 0.3), layout="constrained"),
+    )
+    for (title, mesh), row in zip(titled, figure.subplots(len(titled), len(SIDES), squeeze=False), strict=True):
+        triangles = (mesh.vertices - middle)[mesh.faces]
+        normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300
+        colours = (
+            np.where((True if mesh.seen is None else mesh.seen[mesh.faces].sum(1)[:, None] > 1), [SEEN], [UNSEEN]) / 220
+        )
+        for panel, (azimuth, elevation) in zip(row, np.deg2rad(SIDES), strict=True):
+            towards, right = (
+                tracks.unit(azimuth) * np.cos(elevation) + [0, 0, np.sin(elevation)],
+                tracks.unit(azimuth + np.pi / 2),
+            )
+            axes = np.stack([right, np.cross(towards, right), towards], 1)
+            front = np.flatnonzero(normals @ towards > 0)
+            front = front[(triangles[front, 0] @ towards).argsort()]  # the nearest are painted last
+            shades = (colours * (0.25 + 0.75 * (normals @ axes @ [-0.35, 0.45, 0.82]).clip(0))[:, None]).clip(0, 1)[
+                front
+            ]
+            panel.add_collection(
+                PolyCollection((triangles[front] @ axes)[..., :2], color=shades, linewidth=0.2, rasterized=True)
+            )
+            panel.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", yticks=[])
+            panel.locator_params(nbins=4)
+            panel.set_xlabel(
+                "m, from {:.0f}° round and {:.0f}° up".format(*np.rad2deg([azimuth, elevation])), fontsize=9
+            )
+        row[0].set_ylabel(title, fontsize=10, parse_math=False)
+    if any(mesh.seen is not None and not mesh.seen.all() for _, mesh in titled):
+        figure.supxlabel("orange: no ping faced it, so it is only a smooth guess", fontsize=9)
     return figure
 
 

@@ -12,6 +12,7 @@ from jsas.errors import InputError
 from jsas.grid import Grid
 from jsas.pytree import Array, Pytree, brief, static
 from jsas.recording import Image
+from jsas.surface import Mesh
 
 if TYPE_CHECKING:
     from jsas.fields import Field
@@ -62,6 +63,7 @@ class Result(Pytree):
       uncertainty: the half-width of a 90% interval on each pixel's magnitude.
       unknowns: the fitted unknowns of a forward model of your own.
       response: the taps of the transducers' response, if one was estimated.
+      distance, mesh: of a surface: its signed distance at each pixel, m, negative inside; and its triangles.
       grid: that of the scene.
       trials: the search's table.
       cautions: what is in doubt, in words.
@@ -78,6 +80,8 @@ class Result(Pytree):
     unknowns: Any = None
     response: Inexact[Array, " taps"] | None = None
     grid: Grid | None = None
+    distance: Float[Array, " *shape"] | None = None
+    mesh: Mesh | None = None
     trials: "tuple[Trial, ...]" = static(default=())
     cautions: tuple[str, ...] = static(default=())
 
@@ -108,7 +112,9 @@ class Result(Pytree):
         return {title: Image(values, self.grid) for title, values in parts.items() if values is not None}
 
     def plot(self, decibels: float | None = None) -> Any:
-        """A Matplotlib figure of `panels`, over a range in dB or on a linear scale."""
+        """A Matplotlib figure of `panels`, over a range in dB or on a linear scale; or a solid from four sides."""
         import jsas
 
+        if self.mesh and self.scene is not None and self.scene.ndim == 3:
+            return jsas.plot.solids({self.title: self.mesh})
         return jsas.plot.panels(self.panels(), jsas.plot.Style(decibels, normalise=True))

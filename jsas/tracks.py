@@ -19,6 +19,25 @@ def circular_track(
     return np.stack([centre[0] + radius * np.cos(angle), centre[1] + radius * np.sin(angle), np.full(pings, height)], 1)
 
 
+def helical_track(
+    pings: int = 360, radius: float = 0.85, heights: Sequence[float] = (-0.5, 0.8), turns: float = 6
+) -> np.ndarray:
+    """Positions [pings, 3], m, counter-clockwise round the z axis, rising evenly between two heights."""
+    return circular_track(pings, radius, 0, arc=360 * turns) + np.outer(
+        np.linspace(heights[0], heights[1], pings), [0, 0, 1]
+    )
+
+
+def ring_track(
+    pings: int = 72, radius: float = 0.85, elevations: Sequence[float] = (-40, -20, 0, 20, 40, 60)
+) -> np.ndarray:
+    """Positions [rings × pings, 3], m, in staggered rings on a sphere about zero, at elevations in degrees."""
+    rings = enumerate(np.deg2rad(elevations))
+    return np.concatenate(
+        [circular_track(pings, radius * np.cos(up), radius * np.sin(up), start=180 * k / pings) for k, up in rings]
+    )
+
+
 def straight_track(pings: int, first: Sequence[float], last: Sequence[float]) -> np.ndarray:
     """Positions [pings, 3], m, evenly spaced from `first` to `last`."""
     return np.linspace(np.asarray(first, float), np.asarray(last, float), pings)

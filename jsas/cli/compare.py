@@ -10,16 +10,18 @@ from jsas.cli import options
 from jsas.cli.job import HDF5, Job
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.io import lpips, report, sources
+from jsas.io import lpips, meshes, report, sources
 from jsas.recording import Image, Recording
 from jsas.signal import pings
+from jsas.surface import Mesh
 
 
 def define(values: flags.FlagValues) -> None:
     """Defines the command's flags."""
     own = {
         "out": (str, "The figure to write, .png or .pdf. The table goes beside it, as .csv and .md."),
-        "truth": (str, "An image, a picture, an array or a recording to score against."),
+        "truth": (str, "An image, a picture, an array, a recording or a mesh to score against."),
+        "scale": (options.POSITIVE, "Multiplies a mesh that is given as the truth: 0.001 for one in mm."),
         "lpips": (str, "Add LPIPS, with VGG-16 from `hub` or from this folder."),
         "absolute": (bool, "Draw the values as they are. Default: each panel over its own peak."),
     }
@@ -85,9 +87,54 @@ def _held_out(path: str, source: Any, truth: Any, grid: Grid) -> dict[str, float
     return {"held-out (dB)": settings["held_out_db"]} if "held_out_db" in settings else {}
 
 
+def _mesh(job: Job, path: str, scale: float = 1.0) -> Mesh | None:
+    if Path(path).suffix.lower() in meshes.READ:
+        return io.read_mesh(path, scale, closed=False)
+    return None if Path(path).suffix.lower() in sources.PICTURES else meshes.stored(Path(path), job.source(path).others)
+
+
+def _compare_solids(job: Job, out: Path, truth: Mesh | None) -> None:
+    """Surfaces are scored as they are, and volumes at their best threshold."""
+    job.refuse([*options.GRID, "lpips", "absolute", *set(options.PICTURE) - {"pdf", "labels"}], "to surfaces")
+    rows, shown = [], {"Truth": truth} if truth else {}
+    for path in job.inputs:
+        row: dict[str, Any] = {"file": path}
+        if mesh := _mesh(job, path):
+            shown[path], row["size (m)"] = mesh, mesh.size
+            if truth and not 0.01 < truth.size / mesh.size < 100:
+                raise InputError(
+                    f"{job.flags.truth} is {truth.size:.3g} m across, and {path} {mesh.size:.3g}. "
+                    "For a truth in mm, give --scale=0.001."
+                )
+            row |= (
+                dict(zip(("Chamfer (mm)", "IoU", "normal error (°)"), metrics.surface_errors(mesh, truth), strict=True))
+                if truth
+                else {}
+            )
+        elif truth and job.source(path).holds_image and len((image := job.source(path).image()).grid.shape) == 3:
+            row["Chamfer (mm)"], row["best threshold"] = metrics.best_chamfer(image.values, image.grid.positions, truth)
+        else:
+            raise InputError(f"{path} is neither a surface nor a volume, so cannot be set beside one. Leave it out.")
+        rows.append(row)
+    print(report.markdown(rows))
+    report.write(out, rows, bool(job.flags.overwrite))
+    job.draw_solids(out, shown)
+
+
 def run(job: Job) -> None:
     """Runs the command."""
     out, truth = job.out("comparison", ".png", ".pdf", beside=(".png", ".csv", ".md")), job.flags.truth
+    solid = _mesh(job, truth, job.flags.scale or 1) if truth else None
+    flat = (
+        solid is not None
+        and Path(truth).suffix.lower() not in meshes.READ
+        and job.source(truth).holds_image
+        and job.source(truth).known["image"].ndim == 2
+    )
+    if (solid and not flat) or any(Path(path).suffix.lower() in meshes.READ for path in job.inputs):
+        _compare_solids(job, out, solid)
+        return
+    job.refuse(["scale"], "unless --truth is a mesh")
     if not truth:
         job.refuse(["lpips"], "without --truth")
     weights = job.flags.lpips and lpips.load(job.flags.lpips)

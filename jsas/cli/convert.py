@@ -11,17 +11,24 @@ from jsas import io
 from jsas.cli import options
 from jsas.cli.job import HDF5, Job
 from jsas.errors import InputError, caution, naming
-from jsas.io import arrays, maps, names, schema
+from jsas.io import arrays, maps, meshes, names, schema
 from jsas.recording import Image
 
 
 def define(values: flags.FlagValues) -> None:
     """Defines the command's flags."""
     own = {
-        "out": (str, "The file to write: .h5, .mat or .npz, .npy for the main array; .png or .tif for an image."),
+        "out": (
+            str,
+            "The file to write: .h5, .mat or .npz, .npy for the main array; "
+            ".png or .tif for an image; .obj or .ply for a surface.",
+        ),
         "level": (bool, "For .png and .tif: make the seabed level from near range to far."),
         "db": (options.POSITIVE, "For .png: the range of grey, dB, about the median. Default: 40."),
-        "epsg": (options.COUNT, "For .tif: the EPSG code of the projection that the track is in."),
+        "epsg": (
+            lambda text: options.COUNT(text.upper().removeprefix("EPSG:")),
+            "For .tif: the code of the track's projection, in metres.",
+        ),
         "render": (
             options.several(options.number(int, 2, 8192), 2, 3),
             "NX,NY[,NZ]: render the input's fitted field anew.",
@@ -34,8 +41,14 @@ def run(job: Job) -> None:
     """Runs the command."""
     source, path = job.source(), job.source().path
     kind = "rendered field" if job.flags.render else "converted image" if source.holds_image else "converted recording"
+    if Path(job.flags.out or "").suffix.lower() in meshes.WRITTEN:
+        job.refuse([*options.READING, *options.LOSS, "render", "level", "db", "epsg"], "to a mesh")
+        out = job.out("mesh", *meshes.WRITTEN, beside=())
+        meshes.write_mesh(out, meshes.read_mesh(path, closed=False), **job.writing(out))
+        print(f"wrote {out}")
+        return
     chart = Path(job.flags.out or "").suffix.lower() in (".png", *maps.TIFF)
-    out = job.out("chart" if chart else kind, *HDF5, *arrays.SUFFIXES, ".png", *maps.TIFF, beside=())
+    out = job.out("chart" if chart else kind, *HDF5, *arrays.SUFFIXES, ".png", *maps.TIFF, *meshes.WRITTEN, beside=())
     for name, suffixes in {"level": (".png", *maps.TIFF), "db": (".png",), "epsg": maps.TIFF}.items():
         job.refuse([name] * (out.suffix.lower() not in suffixes), f"to a {out.suffix} file")
     data: Any
@@ -62,7 +75,7 @@ def run(job: Job) -> None:
         )
         with naming(path):
             write(out, data, more, level=bool(job.flags.level), **job.writing(out))
-        print(f"wrote {out}")
+        print(f"wrote {out}" + ", with no projection: --epsg names one" * (more is None))
         return
 
     named = schema.sonar_arrays(data.sonar) if data.sonar else {}

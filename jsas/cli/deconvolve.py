@@ -83,6 +83,9 @@ def run(job: Job) -> None:
         caution(f"{job.inputs[0]} was made from predicted pings, so no held-out error can be given. Use the recording.")
     fitting.report(result)
     job.save(out, image.replace(values=result.scene), result)
+    if result.mesh and len(image.grid.shape) == 3:
+        job.draw_solids(out, {result.title: result.mesh})
+        return
     job.draw(
         out, {"Delay-and-sum": image} | {k: image.replace(values=v.values) for k, v in result.panels().items()}, True
     )

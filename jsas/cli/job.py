@@ -17,6 +17,7 @@ from jsas.cli import hosts, options, runtime
 from jsas.errors import InputError, InputWarning, KernelWarning, contradiction, naming
 from jsas.grid import Grid
 from jsas.io import hdf5, maps, report, sources, writing
+from jsas.io.overrides import AIR
 from jsas.io.rows import Rows
 from jsas.recording import Image, Recording
 from jsas.result import Result
@@ -89,6 +90,18 @@ class Job:
         with naming(path or self.inputs[0]):
             for words in diagnostics.scale.of_sonar(sonar) if work and not self.flags.insist else ():
                 contradiction(words, False)  # before it can lead to a senseless grid
+            if work and not stored and not {"z", "heights"} & set(given) and _is_submerged(sonar):
+                words = f"the sonar is {-sonar.tx[:, 2].mean():.3g} m below z = 0, where the grid lies by default"
+                contradiction(f"{words}. Give the seabed's height as `z=…`, or `heights=FILE`", self.flags.insist)
+        if (
+            work
+            and not (stored or {"x", "y"} & set(given))
+            and geometry.is_straight(sonar)
+            and (not sonar.beam or sonar.beam.either_side)
+        ):
+            runtime.say(
+                "the echoes cannot say which side was looked at. This is the left; for the right, give --x and --y"
+            )
         heights, stored = given.pop("heights", None), None if "turn" in given else stored
         grid = stored if stored and not given else planning.grid_for(sonar, **extent_of(stored, given) | given)
         if heights and grid is not stored:  # the default swath depends on the depth
@@ -99,6 +112,8 @@ class Job:
         for name, (low, high) in zip(("cut_x", "cut_y"), grid.world_bounds().T, strict=False):
             if not low <= self.given([name]).get(name, low) <= high:
                 raise InputError(f"--{name} is off the grid. Give a value from {low:g} to {high:g} m.")
+        if len(grid.shape) == 3:
+            self.refuse(["level"], "to a volume")
         if work:
             check_memory(sonar, grid, work)
         return grid
@@ -191,6 +206,15 @@ class Job:
         if len(self.flags.labels or ()) > count:
             raise InputError(f"--labels has {len(self.flags.labels)} titles, but the figure has {count}. Give fewer.")
 
+    def draw_solids(self, out: Path, meshes: Mapping[str, Any]) -> None:
+        """Draws them in a picture beside the output."""
+        if jax.process_index() == 0:
+            from jsas import plot
+
+            self.check_labels(len(meshes))
+            titles = [*(labels := self.flags.labels or []), *list(meshes)[len(labels) :]]
+            self.show(out, plot.solids(list(zip(titles, meshes.values(), strict=True))))
+
     def draw(self, out: Path, images: Mapping[str, Image], normalise: bool = False, columns: int | None = None) -> None:
         """Draws the images in a picture beside the output."""
         if jax.process_index() == 0:
@@ -219,6 +243,11 @@ class Job:
                 self.cautions.append(words)
         elif not runtime.repair_cache(words):
             print(f"{'note' if category is KernelWarning else category.__name__}: {words}", file=sys.stderr)
+
+
+def _is_submerged(sonar: Sonar) -> bool:
+    """Whether z = 0 is evidently the sea's surface, and not its bed."""
+    return bool(np.mean(sonar.sound_speed) > AIR and sonar.tx[:, 2].max() < 0 and geometry.phase_centres(sonar))
 
 
 def extent_of(grid: Grid | None, given: dict[str, Any]) -> dict[str, Any]:

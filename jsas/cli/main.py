@@ -15,7 +15,7 @@ from jsas.errors import InputError, JsasError, Stopped
 
 COMMANDS = {
     "demo": ("", "The whole job on a built-in scene"),
-    "simulate": ("SCENE", "A scene (built-in, picture or array) to a recording"),
+    "simulate": ("SCENE", "A scene or a solid (built-in, picture, array or mesh) to a recording"),
     "info": ("FILE", "What a file holds, what is wrong with it, and what it can resolve"),
     "convert": ("FILE", "Any readable recording to our format; results to .mat, .npz or .npy"),
     "image": ("RECORDING", "A recording to a complex image"),

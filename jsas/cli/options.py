@@ -27,7 +27,10 @@ def number(kind: type = float, low: float = -math.inf, high: float = math.inf) -
     """A finite number within limits."""
 
     def parse(text: str) -> Any:
-        value = kind(text)
+        try:
+            value = kind(text)
+        except ValueError:
+            raise ValueError(f"'{text}' is not a {'whole ' * (kind is int)}number") from None
         if not (math.isfinite(value) and low <= value <= high):
             raise ValueError(f"it must be finite, and from {low:g} to {high:g}")
         return value

@@ -5,14 +5,16 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from jsas import geometry, io, planning, scenes, tracks, waveform
+from jsas import geometry, io, planning, scenes, solids, tracks, waveform
 from jsas.cli import options, runtime
 from jsas.cli.job import Job, check_memory, extent_of
 from jsas.cli.options import POSITIVE, REAL, number, several
-from jsas.errors import InputError
-from jsas.io import arrays, schema
+from jsas.errors import InputError, naming
+from jsas.grid import Grid
+from jsas.io import arrays, meshes, schema
 from jsas.recording import Image
 from jsas.sonar import Beam, Sonar
+from jsas.surface import Mesh, Surface
 from jsas.tasks import synthetic
 from jsas.tracks import circular_track, straight_track
 
@@ -28,8 +30,8 @@ def define(values: flags.FlagValues) -> None:
             f"NX,NY for a built-in scene: {', '.join(scenes.NAMES)}. Default: 101,101.",
         ),
         "track": (
-            options.choice(("circle", "line")),
-            "A circle about the scene, or a line along x on its -y side.",
+            options.choice(("circle", "line", "rings", "helix")),
+            "A circle about the scene, a line along x on its -y side, rings on a sphere, or a helix.",
             "circle",
         ),
         "pings": (number(int, 1, schema.MOST_PINGS), "On each pass, with one receiver.", "360"),
@@ -50,6 +52,17 @@ def define(values: flags.FlagValues) -> None:
         "speckle": (bool, "Give each pixel's scatterer a random strength, phase and place."),
         "start_time": (REAL, "Of the first sample, s after the pulse starts.", "0"),
         "absorption": options.READING["absorption"],
+        "elevations": (several(number(float, -89, 89)), "Of the rings, degrees. Default: -40,-20,0,20,40,60."),
+        "turns": (POSITIVE, "Of a helix, which rises from the first --height to the second. Default: 6."),
+        "scale": (
+            POSITIVE,
+            f"Multiplies a mesh, or a built-in solid ({', '.join(solids.NAMES)}): 0.001 for one in mm.",
+        ),
+        "scattering": (
+            options.choice(("kirchhoff", "lambertian")),
+            "Of a solid: kirchhoff, the default, or lambertian.",
+        ),
+        "floor": (REAL, "The height, m, of a rough floor that takes a solid's shadow."),
         "band": (several(number(float, 0), 2), "START,STOP of the chirp, Hz.", "30e3,10e3"),
         "duration": (POSITIVE, "Of the chirp, s.", "1e-3"),
         "taper": (number(float, 0, 1), "The Tukey window's fraction.", "0.1"),
@@ -76,7 +89,7 @@ def _scene(job: Job) -> Image:
 
 def _length(given: flags.FlagValues, width: float) -> float:
     """Of one pass, m. An array's line goes on until its beam has left a scene this wide."""
-    if given.track == "circle":
+    if given.track != "line":
         return np.deg2rad(given.length or 360) * given.radius
     beyond = given.radius * np.tan(min(np.deg2rad(min(given.beam_width or [30])), 1))
     return given.length or (1.0 if given.receivers == 1 else width + 2 * beyond)
@@ -85,6 +98,20 @@ def _length(given: flags.FlagValues, width: float) -> float:
 def _transmissions(job: Job, width: float) -> tuple[int, float]:
     """How many a pass has, and its length in m."""
     given, length = job.flags, _length(job.flags, width)
+    job.refuse(
+        ["elevations"] * (given.track != "rings") + ["turns"] * (given.track != "helix"), f"to --track={given.track}"
+    )
+    if given.track in ("rings", "helix"):
+        job.refuse(
+            [
+                "length",
+                *["receivers"] * (given.receivers > 1),
+                *["height"] * (given.track == "rings" and bool(given["height"].present)),
+            ],
+            f"to --track={given.track}",
+        )
+        if given.track == "helix" and len(given.height) != 2:
+            raise InputError("--track=helix needs --height=FIRST,LAST, in metres.")
     if given.receivers == 1:
         job.refuse(["receiver_spacing", "overlap", *["yaw"] * (not given.beam_width)], "to one receiver")
         return given.pings, length
@@ -108,6 +135,10 @@ def _sonar(given: flags.FlagValues, middle: np.ndarray, pings: int, length: floa
         raise InputError(f"--duration is in seconds, and must come to between 4 and {schema.MOST_SAMPLES} samples.")
     if given.track == "circle":
         passes = [circular_track(pings, given.radius, z, arc=np.rad2deg(length / given.radius)) for z in given.height]
+    elif given.track == "helix":
+        passes = [tracks.helical_track(pings, given.radius, given.height, given.turns or 6)]
+    elif given.track == "rings":
+        passes = list(tracks.ring_track(pings, given.radius, *filter(None, [given.elevations])).reshape(-1, pings, 3))
     else:
         half = length / 2
         passes = [straight_track(pings, (-half, -given.radius, z), (half, -given.radius, z)) for z in given.height]
@@ -134,38 +165,95 @@ def _sonar(given: flags.FlagValues, middle: np.ndarray, pings: int, length: floa
     )
 
 
-def run(job: Job) -> None:
-    """Runs the command."""
-    out, source, given = job.out("simulated recording", beside=()), _scene(job), job.flags
-    scene, extent = source.values, job.given("xyz")
+def _grid(job: Job, source: Image) -> Grid:
+    """That of a scene of pixels."""
+    shape, extent = source.values.shape, job.given("xyz")
     extent = extent_of(source.grid if source.placed else None, extent) | extent
     x, z = extent.get("x", (-0.1, 0.1)), extent.get("z", (0.0,))
-    if len(z) != scene.ndim - 1:
+    if len(z) != len(shape) - 1:
         raise InputError(
-            f"{job.inputs[0]} is {scene.shape}. --z takes one height for a flat scene, and FIRST,LAST for a volume."
+            f"{job.inputs[0]} is {shape}. --z takes one height for a flat scene, and FIRST,LAST for a volume."
         )
-    half = np.ptp(x) / 2 * (scene.shape[-2] - 1) / max(scene.shape[-1] - 1, 1)
-    y = extent.get("y", (-half, half))
-    middle, (count, length) = np.array([np.mean(x), np.mean(y), 0]), _transmissions(job, float(np.ptp(x)))
-    pings, sketch = (
-        count * given.receivers * len(given.height),
-        _sonar(given, middle, min(count, 360), length),
-    )  # to size the job
-    grid = planning.grid_for(sketch, x, y, z, scene.shape[::-1])
-    samples = given.samples or synthetic.samples_needed(sketch, grid)
-    most = min(arrays.LARGEST, runtime.memory_limit() // 2)
+    half = np.ptp(x) / 2 * (shape[-2] - 1) / max(shape[-1] - 1, 1)
+    return planning.grid_of([x, extent.get("y", (-half, half)), z], shape[::-1])
+
+
+def _solid(job: Job) -> tuple[Mesh, Image] | None:
+    """The input if it is a solid, and its shell on a grid round it."""
+    name, scale = job.inputs[0], job.flags.scale or 1
+    if name not in solids.NAMES and Path(name).suffix.lower() not in meshes.READ:
+        job.refuse(["scale", "scattering", "floor"], "to a scene of pixels")
+        return None
+    job.refuse(["pixels", "speckle"], "to a solid")
+    mesh = solids.mesh(name) if name in solids.NAMES else io.read_mesh(name)
+    mesh = mesh.replace(vertices=mesh.vertices * scale)
+    if mesh.size > 2 * job.flags.radius:
+        raise InputError(
+            f"{name} is {mesh.size:.4g} m across, too large for the track. If it is in mm, give --scale=0.001."
+        )
+    ends, given = np.stack([mesh.vertices.min(0), mesh.vertices.max(0)], 1), job.given("xyz")
+    extents = [
+        given.get(axis, own + mesh.size * np.array([-0.12, 0.12])) for axis, own in zip("xyz", ends, strict=True)
+    ]
+    for axis, own, extent in zip("xyz", ends, extents, strict=True):
+        if len(extent) != 2 or not extent[0] < own[0] <= own[1] < extent[1]:
+            raise InputError(
+                f"--{axis} cuts {name}, which runs from {own[0]:.4g} to {own[1]:.4g} m. Widen it, or leave it out."
+            )
+    if job.flags.floor is not None and job.flags.floor > ends[2, 0] + mesh.size / 100:
+        raise InputError(f"--floor cuts {name}, whose lowest point is at {ends[2, 0]:.4g} m. Lower it.")
+    grid = planning.grid_of(
+        extents, np.ceil(40 * np.ptp(extents, axis=1) / np.ptp(extents, axis=1).max()).astype(int) + 1
+    )
+    surface, axes = Surface.of_mesh(mesh, mesh.size / 200), zip(grid.world_axes(), grid.pitch[::-1], strict=True)
+    areas = np.histogramdd(
+        surface.points, [np.append(axis, axis[-1] + step) - step / 2 for axis, step in axes], weights=surface.areas
+    )[0].T
+    return mesh, Image((areas / areas.max()).astype(np.float32), grid)
+
+
+def _floor(job: Job, grid: Grid, sonar: Sonar) -> Grid | None:
+    """Three times as wide as the grid, with a patch for each half of the shortest wave."""
+    if job.flags.floor is None:
+        return None
+    (low, high), step = grid.world_bounds()[:, :2], job.flags.sound_speed / sonar.band()[1] / 2
+    return planning.grid_of(
+        [*np.stack([2 * low - high, 2 * high - low], 1), [job.flags.floor]],
+        np.ceil(3 * (high - low) / step).astype(int) + 1,
+    )
+
+
+def run(job: Job) -> None:
+    """Runs the command."""
+    out, given = job.out("simulated recording", beside=()), job.flags
+    mesh, scene = _solid(job) or (None, _scene(job))
+    grid = scene.grid if mesh else _grid(job, scene)
+    middle = geometry.centre(grid) * [1, 1, given.track == "rings"]
+    count, length = _transmissions(job, float(np.ptp(grid.x)))
+    sketch = _sonar(given, middle, min(count, 360), length)  # enough to size the job before any of it is made
+    floor, pings = _floor(job, grid, sketch), sketch.pings // min(count, 360) * count
+
+    def samples_for(sonar: Sonar) -> int:
+        return given.samples or max(synthetic.samples_needed(sonar, own) for own in (grid, floor or grid))
+
+    samples, most = samples_for(sketch), min(arrays.LARGEST, runtime.memory_limit() // 2)
     if samples > schema.MOST_SAMPLES or pings > schema.MOST_PINGS or pings * (8 * samples + 400) > most:
         raise InputError(f"{pings} pings of {samples} samples is past the limit. Lower --pings or the range.")
     sonar = _sonar(given, middle, count, length)
-    sonar = sonar.replace(samples=given.samples or synthetic.samples_needed(sonar, grid))
-    planning.check_seen(sonar, grid)
+    planning.check_seen(sonar := sonar.replace(samples=samples_for(sonar)), grid)
     check_memory(sonar, grid, "scene")
     errors = {
         name: np.deg2rad(size) if name == "yaw" else size
         for name, size in job.given(["sway", "heave", "surge", "yaw"]).items()
     }
     true = synthetic.astray(sonar, geometry.centre(grid), given.seed, **errors) if errors else sonar
-    strengths, places = synthetic.speckled(scene, grid, given.seed) if given.speckle else (scene, grid)
-    heard = synthetic.record(strengths, places, true, given.snr, given.seed)
+    if mesh:
+        with naming(job.inputs[0]):
+            heard = synthetic.record_solid(mesh, true, given.snr, given.seed, given.scattering or "kirchhoff", floor)
+    else:
+        strengths, places = (
+            synthetic.speckled(scene.values, grid, given.seed) if given.speckle else (scene.values, grid)
+        )
+        heard = synthetic.record(strengths, places, true, given.snr, given.seed)
     truth = dict(zip(("truth/tx", "truth/rx"), true.world_tracks(), strict=True)) if errors else {}
-    job.save(out, heard.replace(sonar=sonar), arrays=truth, scene=Image(scene, grid))
+    job.save(out, heard.replace(sonar=sonar), arrays=truth | meshes.arrays_of(mesh), scene=Image(scene.values, grid))

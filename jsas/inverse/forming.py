@@ -64,8 +64,10 @@ class Former:
     """Calling it with one of its `panels` gives that part of the image. `weighting` is of the measured pings."""
 
     def __init__(self, recording: Recording, grid: Grid, weighting: Weighting | None) -> None:
-        self.recording, self.grid, self.weighting = recording, grid, weighting
         self.rows = pings.measured_rows(recording)
+        if weighting and not (used := np.asarray(weighting.pings) != 0).all():
+            self.rows, weighting = self.rows[used], weighting.select(used)
+        self.recording, self.grid, self.weighting = recording, grid, weighting
         self.whole_sonar = recording.sonar.select(self.rows)
         self.sonar = tables.simplified(self.whole_sonar, grid)
         self.shape = _panel_shape(self.sonar, grid)
@@ -151,7 +153,7 @@ class Former:
             return np.zeros(shape, np.complex64)
         own = lit[heard.any(0)]
         earliest, latest = geometry.reach(self.sonar.select(own), grid)
-        begin = max(first[heard].min() + len(self.sonar.pulse) - 1, earliest.min(), 0) - MARGIN
+        begin = max(first[heard].min(), earliest.min(), 0) - MARGIN
         end = min(last[heard].max(), latest.max() + len(self.sonar.pulse), self.sonar.samples)
         length = _rounded(max(math.ceil(end - begin), 0) + MARGIN)
         length = self.sonar.samples if length > 0.7 * self.sonar.samples else length

@@ -6,6 +6,7 @@ fades out. Speckle predicts nothing that is held out, so there is no search: the
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -19,6 +20,7 @@ from jsas.losses import priors
 from jsas.operators import sums, tables
 from jsas.recording import Image, Recording
 from jsas.signal import aperture, overlaps, pings
+from jsas.sonar import Sonar
 from jsas.weighting import Weighting
 
 MARGIN = 16  # resolution cells on each side, over which the image fades out
@@ -28,7 +30,7 @@ ROUNDS, POINTS = 8, 32  # each round takes the brightest 10 dB, and a sidelobe i
 STEPS = 25
 
 
-def _margin(recording: Recording, grid: Grid) -> int:
+def _margin(recording: Any, grid: Grid) -> int:
     return int(np.ceil(MARGIN * planning.cell(recording.sonar, grid).clip(0.5, 8).mean()))
 
 
@@ -38,19 +40,31 @@ def _hearing(recording: Recording, grid: Grid) -> Recording:
     return recording.keeping(heard) if (heard & recording.measured).any() else recording
 
 
+def _is_strip(sonar: Sonar, grid: Grid) -> bool:
+    return (
+        len(grid.shape) == 2 and min(grid.shape) > 1 and geometry.is_straight(sonar) and aperture.is_strip(sonar, grid)
+    )
+
+
+def _is_speckle(sizes: np.ndarray) -> bool:
+    """Once clipped, its mean is 0.9 of its RMS. That of a few targets and their sidelobes is far less."""
+    sizes = sizes.clip(0, np.quantile(sizes, 0.9))
+    return bool(sizes.mean() > 0.75 * np.sqrt((sizes**2).mean()))
+
+
+def fills(image: Image) -> bool:
+    """Whether an image is part of a strip, and is speckle all over."""
+    whole = image.sonar is not None and image.mask is None and _is_strip(image.sonar, image.grid)
+    return whole and _is_speckle(np.abs(np.asarray(image.values), dtype=float))
+
+
 def goes_on(recording: Recording, grid: Grid) -> bool:
     """Whether the grid is part of a strip, and is surrounded by speckle that is echoes and not noise.
 
     The images from alternate phase centres agree on echoes, and not on noise.
     """
     sonar = recording.sonar.select(pings.measured_rows(recording))
-    if (
-        len(grid.shape) != 2
-        or min(grid.shape) < 2
-        or not (geometry.is_straight(sonar) and aperture.is_strip(sonar, grid))
-    ):
-        return False
-    if (centres := geometry.phase_centres(sonar)) is None:
+    if not _is_strip(sonar, grid) or (centres := geometry.phase_centres(sonar)) is None:
         return False
     margin = _margin(recording, grid)
     wide = grid.widened(margin)
@@ -68,10 +82,8 @@ def goes_on(recording: Recording, grid: Grid) -> bool:
     sizes = np.abs(np.add(first, second), dtype=float)
     if (ring := ring & (sizes > 0)).sum() < 100:
         return False
-    around = sizes[ring].clip(0, np.quantile(sizes[ring], 0.9))
     agreement = np.cos(np.angle(first[ring]) - np.angle(second[ring])).mean()
-    # Speckle's mean is 0.9 of its RMS, once clipped; that of a few targets' sidelobes is far less.
-    return bool(agreement > 5 / np.sqrt(2 * ring.sum() / 4) and around.mean() > 0.75 * np.sqrt((around**2).mean()))
+    return bool(agreement > 5 / np.sqrt(2 * ring.sum() / 4)) and _is_speckle(sizes[ring])
 
 
 def _noise(recording: Recording, grid: Grid) -> float:
@@ -118,24 +130,31 @@ def _without_points(recording: Recording, grid: Grid) -> tuple[Image, np.ndarray
 
 
 def fit(
-    recording: Recording,
+    source: Recording | Image,
     grid: Grid,
     choice: models.Choice,
     margin: int | None,
     steps: int | None,
     monitor: train.Monitor | None,
 ) -> Fitted:
-    """Its model is that of the speckle, and its scene also holds the points, each in its nearest pixel."""
-    margin = _margin(recording, grid) if margin is None else margin
-    heard = _hearing(recording, wide := grid.widened(margin))
-    image, places, strengths = _without_points(heard, wide)
-    ramps = [np.minimum(np.arange(n) + 1, np.arange(n, 0, -1)) / (margin + 1) for n in wide.shape]
-    fade = np.outer(*(np.sin(np.pi / 2 * own.clip(0, 1)) for own in ramps)).astype(np.float32)
+    """Its model is that of the speckle, and its scene also holds the points, each in its nearest pixel.
+
+    An image has no margin to fade out, and no echoes in which to look between its pixels for points.
+    """
+    margin = _margin(source, grid) if margin is None else margin
+    wide, places, strengths, noise = grid.widened(margin), np.zeros((0, 3)), np.zeros(0), 0.0
+    if isinstance(source, Image):
+        image, fade = source, np.ones(grid.shape, np.float32)
+    else:
+        (image, places, strengths), noise = _without_points(heard := _hearing(source, wide), wide), _noise(heard, grid)
+        ramps = [np.minimum(np.arange(n) + 1, np.arange(n, 0, -1)) / (margin + 1) for n in wide.shape]
+        fade = np.outer(*(np.sin(np.pi / 2 * own.clip(0, 1)) for own in ramps)).astype(np.float32)
     data = dataclasses.replace(Spectrum.create(image, fade=fade), grid=grid)
     power = np.abs(np.asarray(image.values) / float(data.unit), dtype=float) ** 2 + 1e-12
     usual = np.median(power) / np.log(2) / np.average(power, weights=fade**2)
-    weight = choice.weight or float((QUIETEST + _noise(heard, grid)) * np.clip(usual, 1e-3, 1))
+    weight = choice.weight or float((QUIETEST + noise) * np.clip(usual, 1e-3, 1))
     model = models.pose(data, choice._replace(prior=priors.Mapped(), weight=weight, margin=margin))
+    power = np.pad(power, margin * isinstance(source, Image), "reflect")
     levels = np.kron(
         ndimage.gaussian_filter(power, planning.cell(image.sonar, wide).clip(0.5, 16)), np.ones(model.parts)
     )
@@ -148,7 +167,7 @@ def fit(
     np.add.at(values[..., 0], (rows, columns), strengths / complex(model.amplitude * data.unit))
     result = result_of(data, model, found._replace(params={"values": values}), weight)
     width = uncertainty.width(data, model, found.params, weight)[0]
-    points = sums.simulate(strengths, places, recording.sonar) if len(places) else None
+    points = sums.simulate(strengths, places, source.sonar) if source.sonar and len(places) else None
     return Fitted(
         result.replace(uncertainty=width, settings=result.settings | {"prior": "seabed"}),
         data,

@@ -14,7 +14,7 @@ import numpy as np
 
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.io import arrays, schema, writing
+from jsas.io import arrays, meshes, schema, writing
 from jsas.io.files import local, reading
 from jsas.recording import Image, Recording
 from jsas.result import FittedField, Result
@@ -74,9 +74,10 @@ def _writing(
             file,
             {
                 name: getattr(result, name, None)
-                for name in ("predicted", "harmonics", "losses", "uncertainty", "response")
+                for name in ("predicted", "harmonics", "losses", "uncertainty", "response", "distance")
             },
         )
+        _write_arrays(file, meshes.arrays_of(result.mesh if result else None))
         trials = [row._asdict() for row in result.trials] if result else []
         _write_arrays(file, {"trials": np.bytes_(json.dumps(trials)) if trials else None})
         if result and result.field:

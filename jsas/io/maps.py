@@ -105,9 +105,19 @@ def write_geotiff(
 def _raster(path: Path, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The heights within some bounds [2, 2], and the matrix [2, 3] from (x, y, 1) to their row and column."""
     if path.suffix.lower() not in TIFF:
-        image = sources.read_image(path, "heights")
-        if len(image.grid.shape) != 2 or not image.placed or image.grid.frame or min(image.grid.shape) < 2:
-            raise InputError(f"{path} is no height map. Save a matrix [y, x] with its axes `x` and `y`, all in metres.")
+        with sources.opened(path) as source:
+            image = None if "tx" in source.known else source.image("heights")
+        if (
+            image is None
+            or np.iscomplexobj(image.values)
+            or len(image.grid.shape) != 2
+            or not image.placed
+            or image.grid.frame
+            or min(image.grid.shape) < 2
+        ):
+            raise InputError(
+                f"{path} is no height map. Give a GeoTIFF, or a real matrix [y, x] with axes `x` and `y`, in metres."
+            )
         (x, y, _), (down, across) = image.grid.world_axes(), image.grid.pitch
         heights = np.where(True if image.mask is None else image.mask, np.asarray(image.values).real, np.nan)
         return heights, np.array([[0, 1 / down, -y[0] / down], [1 / across, 0, -x[0] / across]])
@@ -137,8 +147,8 @@ def draped(grid: Grid, path: str | Path) -> Grid:
     inside = all(own.min() >= -0.51 and own.max() <= n - 0.49 for own, n in zip(places, heights.shape, strict=True))
     if not inside or not np.isfinite(found := ndimage.map_coordinates(heights, places, order=1, mode="nearest")).all():
         raise InputError(
-            f"{path} does not give a height everywhere under the grid, x {corners[:, 0].min():.9g} to "
-            f"{corners[:, 0].max():.9g} and y {corners[:, 1].min():.9g} to {corners[:, 1].max():.9g}. Fill its gaps, "
+            f"{path} does not give a height everywhere under the grid, which is about "
+            f"({corners[:, 0].mean():.9g}, {corners[:, 1].mean():.9g}). Fill its gaps, "
             "narrow the grid, or check that it has the track's coordinates."
         )
     return grid.draped(found, nodes.x, nodes.y)

@@ -17,7 +17,7 @@ KNOWN = *SONAR, "echoes", "measured", "filled", "image", "scene", "psf", "mask",
 REQUIRED = "echoes", "tx", "pulse", "sample_rate", "sound_speed"
 
 _RESULTS = re.compile(
-    r"(field|corrections|trials|frame|relief|weighting|truth)[/_]|(losses|uncertainty|response|trials)$|look|@(version|devices|resumed_from)$"
+    r"(field|corrections|trials|frame|relief|weighting|truth|surface)[/_]|(losses|distance|uncertainty|response|trials)$|look|@(version|devices|resumed_from)$"
 )
 _SYNONYMS = {
     "echoes": r"data|signal|raw|trace|^iq|^rf",

@@ -35,7 +35,11 @@ def _profile(sample: Image) -> Relief:
         raise InputError("this image does not carry its sonar, so has no range to level it by. Leave `level=True` out.")
     sizes, track = np.asarray(sample.values), np.unique(sample.sonar.world("tx")[:, :2], axis=0)
     distances = spatial.KDTree(track[:: -(-len(track) // 2**14)]).query(sample.grid.positions[..., :2])[0]
-    seen, gain = sizes > 0, np.ones(sizes.shape)
+    slants, (near, far) = (
+        np.hypot(distances, sample.grid.positions[..., 2] - sample.sonar.tx[:, 2].mean()),
+        sample.sonar.ranges(),
+    )
+    seen, gain = (sizes > 0) & (near <= slants) & (slants <= far), np.ones(sizes.shape)  # beyond, echoes are cut short
     if seen.sum() >= 20 * BINS:
         bins = np.array_split(distances[seen].argsort(), BINS)
         middles, levels = (

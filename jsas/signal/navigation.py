@@ -83,6 +83,10 @@ def _step(found: overlaps.Correlations, overlap: overlaps.Overlap, arms: np.ndar
     square = square.clip(0, 0.998)
     weights = 2 * overlaps.CELLS * found.wavenumber**2 * square / (1 - square)
     seen = shifts + np.angle(own) / found.wavenumber
+    if (beyond := overlap.lags == -np.sign(overlap.mismatch)).any():
+        # A scene that is brighter off broadside turns the phase with the mismatch, so that is interpolated out.
+        turn = np.angle(values[beyond].mean(0) * own.mean(0).conj())
+        seen += abs(overlap.mismatch) / spacing * turn / found.wavenumber
     design = np.stack(np.broadcast_arrays(*found.looks.T, arms[:, None] * found.looks[:, 0]), -1)
     shares = square / (square.sum() + 1e-30)
     coherence = float(abs(own.mean(0)) @ shares if square.any() else abs(own.mean()))

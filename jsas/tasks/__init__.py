@@ -97,6 +97,8 @@ def _run(
     for words in result.cautions:
         errors.caution(words)
     result = parallel.to_host(result).replace(grid=given)
+    if given.frame and result.mesh:
+        result = result.replace(mesh=result.mesh.replace(vertices=given.frame.to_world(result.mesh.vertices)))
     return result.replace(
         field=result.field and result.field.replace(grid=result.field.grid.replace(frame=given.frame))
     )

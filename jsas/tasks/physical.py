@@ -8,7 +8,7 @@ import numpy as np
 from jsas import fields, losses, parallel, train
 from jsas.errors import InputError
 from jsas.grid import Grid
-from jsas.inverse import fitting, forming, images, seabed
+from jsas.inverse import fitting, forming, images, seabed, solid
 from jsas.inverse.data import Data, Echoes, Spectrum, simulating
 from jsas.inverse.models import Choice
 from jsas.losses import priors
@@ -29,7 +29,7 @@ class FillOptions(Options):
       unknowns: the first values of that model's own unknowns, which it then takes as a fourth argument.
     """
 
-    reflectivity: Literal["auto", "positive", "real", "complex", "directional"] = option(
+    reflectivity: Literal["auto", "positive", "real", "complex", "directional", "surface"] = option(
         "auto", "What kind of scene to fit."
     )
     prior: Literal["auto", "seabed"] | priors.Name | Callable = option("auto", "On the scene.")
@@ -47,6 +47,9 @@ class FillOptions(Options):
 
     def unused(self) -> dict[str, str]:
         """See `Options`."""
+        if self.reflectivity == "surface":
+            others = self.declared.keys() - {"reflectivity", "field", "steps", "seed"}
+            return dict.fromkeys(others, "to other reflectivities than `surface`")
         return {
             "kappa": "to `field=mlp` or siren" * (self.field not in fields.modules.BANDED),
             "unknowns": "with a `forward` of your own" * (self.forward is None),
@@ -60,7 +63,7 @@ class PhysicalOptions(FillOptions, images.OfImage):
     operator: Literal["psf", "exact"] | None = option(None, "Blur by one PSF, or by the exact operator.")
 
 
-def _on_seabed(recording: Recording, grid: Grid, options: FillOptions, monitor: Any) -> fitting.Fitted | None:
+def _on_seabed(recording: Recording | Image, grid: Grid, options: FillOptions, monitor: Any) -> fitting.Fitted | None:
     """The fit to a tile of a seabed, if the grid is one and the options allow it."""
     usual = (
         options.field == "pixels"
@@ -70,10 +73,30 @@ def _on_seabed(recording: Recording, grid: Grid, options: FillOptions, monitor: 
     )
     usual &= options.reflectivity in ("auto", "complex") and options.prior in ("auto", "seabed")
     usual &= not traced(recording, options.seed, options.weight) and len(grid.shape) == 2
-    if not usual or not (options.prior == "seabed" or seabed.goes_on(recording, grid)):
+    if not usual or not (
+        options.prior == "seabed"
+        or (seabed.fills(recording) if isinstance(recording, Image) else seabed.goes_on(recording, grid))
+    ):
         return None
     choice = Choice("complex", None, weight=options.weight, oversample=options.oversample, seed=options.seed)
     return seabed.fit(recording, grid, choice, options.margin, options.steps, monitor)
+
+
+def _as_solid(source: Recording | Image, grid: Grid, options: FillOptions, monitor: Any) -> tuple[Result, Array] | None:
+    """A surface and its echoes, if one is asked for, or if the grid is a volume and one explains nearly all of them."""
+    if options.reflectivity == "surface":
+        if not isinstance(source, Recording) or traced(source, options.seed):
+            raise InputError("`reflectivity=surface` is fitted to echoes, and cannot be traced. Give the recording.")
+        fields.check_suits(options.field, len(grid.shape), "real")
+        return solid.fit(source, grid, options.field, options.steps, options.seed, monitor)
+    given = [value for name, value in vars(options).items() if name != "seed" and value is not None]
+    usual = all(isinstance(value, str) and value in ("auto", "pixels", "l2") for value in given)
+    if not (usual and isinstance(source, Recording) and len(grid.shape) == 3) or traced(source, options.seed):
+        return None
+    try:
+        return solid.fit(source, grid, "pixels", None, options.seed, monitor, convincing=True)
+    except InputError:  # there is no solid, or none that this track could close
+        return None
 
 
 def _echoes(fitted: fitting.Fitted, recording: Recording) -> Array:
@@ -88,7 +111,7 @@ def _solve(data: Data, options: FillOptions, filling: bool, monitor: train.Monit
     plain = data.sonar is None or options.forward
     if options.prior == "seabed":
         raise InputError(
-            "`prior=seabed` is for complex pixels of a flat grid, from echoes that are not traced. Leave it out."
+            "`prior=seabed` needs complex pixels of a flat grid, the exact operator, and nothing traced. Leave it out."
         )
     fields.check_suits(options.field, len(data.grid.shape), options.reflectivity)
     if options.reflectivity == "directional" and plain:
@@ -115,6 +138,8 @@ def deconvolve(
     exact = (options.operator or ("exact" if options.psf is None else "psf")) == "exact"
     if exact and options.psf is not None:
         raise InputError("`psf=…` does not apply with `operator=exact`. Leave one out.")
+    if found := _as_solid(source, grid, options, monitor):
+        return found[0]
     if isinstance(source, Recording) and exact:
         fitted = _on_seabed(source, grid, options, monitor) or _solve(
             Echoes.create(source, grid, options.forward), options, False, monitor
@@ -129,9 +154,16 @@ def deconvolve(
         raise InputError("`forward=…` takes the place of `simulate`, so needs a recording and the exact operator.")
     image = forming.image_of(source, grid) if isinstance(source, Recording) else source
     blurred = images.Blurred.create(image, options.psf, False, exact) if not (exact and image.sonar) else None
-    fitted = _solve(
-        spectrum := Spectrum.create(parallel.to_host(image), blurred and blurred.psf), options, False, monitor
+    on_seabed = None if blurred else _on_seabed(image, grid, options, monitor)
+    fitted = on_seabed or _solve(
+        Spectrum.create(parallel.to_host(image), blurred and blurred.psf), options, False, monitor
     )
+    if on_seabed:
+        words = (
+            "an image of a seabed keeps some of its bright targets' sidelobes. Deconvolve its recording to remove them."
+        )
+        fitted = fitted._replace(result=fitted.result.replace(cautions=(words,)))
+    spectrum = fitted.data
     settings = fitted.result.settings | {"operator": "exact" if exact else "psf"}
     if fitted.model is None:
         scene = np.where(spectrum.whiten.mask, image.values, 0)
@@ -142,6 +174,8 @@ def deconvolve(
 
 def fill(recording: Recording, grid: Grid, options: FillOptions, monitor: train.Monitor | None) -> Result:
     """The missing pings are simulated from the scene and its surroundings, or if nothing predicts, left silent."""
+    if found := _as_solid(recording, grid, options, monitor):
+        return found[0].replace(echoes=pings.filled(recording, found[1]), predicted=None)
     fitted = _on_seabed(recording, grid, options, monitor) or _solve(
         Echoes.create(recording, grid, options.forward), options, True, monitor
     )

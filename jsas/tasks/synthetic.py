@@ -8,12 +8,13 @@ import numpy as np
 from jsas import geometry, parallel, scenes, tracks, waveform
 from jsas.errors import InputError
 from jsas.grid import Grid, Points
-from jsas.operators import sums
+from jsas.operators import solid, sums
 from jsas.pytree import Array
 from jsas.recording import Recording
 from jsas.signal import pings as loading
 from jsas.signal.navigation import Navigation
 from jsas.sonar import Sonar
+from jsas.surface import Mesh, Surface
 from jsas.tracks import circular_track
 
 
@@ -80,10 +81,36 @@ def record(scene: Array, grid: sums.Where, sonar: Sonar, snr: float | None = Non
     for rows in loading.blocks(np.arange(sonar.pings), sonar.samples):
         block = parallel.to_host(sums.simulate(scene if shared else scene[rows], grid, sonar.select(rows)))
         echoes[rows] = block if sonar.basebanded else block.real
+    return _noisy(echoes, sonar, snr, seed)
+
+
+def _noisy(echoes: np.ndarray, sonar: Sonar, snr: float | None, seed: int) -> Recording:
     if snr is not None:
         noise = np.asarray(jax.random.normal(jax.random.key(seed), echoes.shape, echoes.dtype))
         echoes += noise * (echoes.std() * 10 ** (-snr / 20))
     return Recording.create(echoes, sonar)
+
+
+def record_solid(
+    mesh: Mesh,
+    sonar: Sonar,
+    snr: float | None = None,
+    seed: int = 0,
+    scattering: solid.Scattering = "kirchhoff",
+    floor: Grid | None = None,
+) -> Recording:
+    """As `record`, of a closed mesh, cut to a sixth of the shortest wave. A rough `floor` fills a flat grid."""
+    sensors, (low, high) = np.concatenate(sonar.world_tracks()), (mesh.vertices.min(0), mesh.vertices.max(0))
+    if np.linalg.norm(sensors - (low + high) / 2, axis=1).min() < mesh.size / 2:
+        raise InputError(
+            f"the solid is {mesh.size:.4g} m across, and the track runs into it. If it is in mm, give `scale=0.001`."
+        )
+    surface = Surface.of_mesh(mesh, float(np.min(sonar.sound_speed)) / sonar.band()[1] / 6)
+    surface = surface.rough(seed) if scattering == "lambertian" else surface
+    echoes = parallel.to_host(
+        solid.simulate_solid(surface, sonar, scattering, Surface.floor(floor, seed=seed) if floor else None)
+    )
+    return _noisy(np.array(echoes if sonar.basebanded else echoes.real), sonar, snr, seed)
 
 
 def observe(

@@ -101,7 +101,7 @@ def test_a_damaged_compilation_cache_is_rebuilt_in_silence(scan, here):
     first = image()
     for path in here.glob("cache/*-cache"):
         path.write_bytes(b"damaged")
-    assert image() == first and next(here.glob("cache/jit__add*-cache")).stat().st_size > 100
+    assert image() == first and max(path.stat().st_size for path in here.glob("cache/*-cache")) > 100
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_a_height_map_is_read_in_world_coordinates_and_must_cover_the_grid(line,
 
 
 def test_a_picture_is_level_grey_about_its_median_and_has_the_images_own_pixels(here):
-    grid, sonar = jsas.Grid.from_extent((-3, 3), (5, 40), (300, 520)), rigs.at_sea()
+    grid, sonar = jsas.Grid.from_extent((-3, 3), (5, 40), (300, 520)), rigs.at_sea(ranges=(4, 41))
     values = rigs.noise(grid.shape) / grid.y[:, None] ** 2
     values[-10:, :10] = 0
     io.write_image("image.h5", jsas.Image(values, grid, sonar))

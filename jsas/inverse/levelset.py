@@ -32,7 +32,7 @@ class Bending(Pytree):
     """The prior: how sharply the surface bends, how far its distances are from true ones, and how much it holds.
 
     Attributes:
-      pressure: the reward for moving the whole surface in by a voxel.
+      pressure: the reward for moving the surface in by a voxel; one, or one for each voxel.
       softness: the bend, in 1 / voxels, above which it costs only in proportion, so that edges can stay.
     """
 
@@ -54,7 +54,7 @@ class Bending(Pytree):
             2 * self.softness * jnp.sqrt(bend**2 + self.softness**2)
             - 2 * self.softness**2
             + (steep - 1) ** 2
-            - self.pressure * values[inner]
+            - (self.pressure * values)[inner]
         )
         return (near[inner] * terms).sum() / (near.sum() + 1e-9)
 

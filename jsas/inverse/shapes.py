@@ -25,6 +25,9 @@ def looks(sonar: Sonar, grid: Grid) -> Float[np.ndarray, "pings d"]:
 
 def first_arrivals(echoes: np.ndarray, sonar: Sonar, grid: Grid) -> tuple[Float[np.ndarray, " pings"], complex, float]:
     """The path, m, of each ping's first clear echo from the grid, or NaN; their usual phase; and the share of noise."""
+    early = len(sonar.pulse)  # a pulse may start before the record does
+    echoes, start = np.pad(echoes, ((0, 0), (early, 0))), sonar.start_time - early / sonar.sample_rate
+    sonar = sonar.replace(samples=sonar.samples + early, start_time=start)
     length, (low, high) = waveform.fft_length(sonar.samples + len(sonar.pulse)), sonar.band()
     across = (2 * (np.fft.fftfreq(length) * float(sonar.sample_rate) + float(sonar.carrier)) - low - high) / (
         high - low

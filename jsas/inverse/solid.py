@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, spatial
 
 from jsas import fields, geometry, operators, optimizers, parallel, search, train, waveform
 from jsas.errors import InputError
@@ -26,7 +26,8 @@ from jsas.surface import Mesh, Surface
 BATCH = 96  # pings in a step
 MOST_VOXELS = 2**21
 EXPLAINED = 0.7  # the share of the echoes, noise apart, that a surface must predict to be taken unasked
-FACED = math.cos(math.radians(40))  # a surface is seen if it is this near to mirroring some ping
+SEEN = math.cos(math.radians(20))  # a surface is seen if it is this near to mirroring some ping
+FACED = math.cos(math.radians(40))  # and bears no pressure beyond this
 
 
 class Stage(NamedTuple):
@@ -114,11 +115,20 @@ class _Job:
         """For a surface like this one, the pings [batches, n], and the band up to `top`."""
         needed = int(1.2 * (abs(values) < 1).sum()) + 64
         if needed > self.misfit.patches:  # it only grows, so that few programs are compiled
-            self.misfit = self.misfit.replace(patches=-(-needed // 256) * 256)
+            self.misfit = self.misfit.replace(patches=-(-needed // 200) * 256)
         emphasis = np.sin(np.pi / 2 * ((top + 0.4 - np.asarray(self.misfit.across)) / 0.4).clip(0, 1)) ** 2
         return self.misfit.replace(
             rows=rows, emphasis=emphasis.astype(np.float32), turn=np.array(self.misfit.turn * (not free), np.complex64)
         )
+
+    def faced(self, values: np.ndarray) -> np.ndarray:
+        """From 0 to 1, how nearly the surface mirrors some ping. Where none can hold it up, none should wear it."""
+        near, found = abs(values) < 5, np.zeros(values.shape, np.float32)
+        normals = np.stack(np.gradient(ndimage.gaussian_filter(values, 1), *self.grid.pitch), -1)[near]
+        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-30
+        chords = spatial.KDTree(shapes.looks(self.misfit.sonar, self.grid)).query(normals)[0]
+        found[near] = (2 - chords**2 / (1 - FACED)).clip(0, 1)
+        return found
 
     def batches(self, rows: np.ndarray) -> np.ndarray:
         """Always of one shape, whichever pings are held out."""
@@ -143,7 +153,11 @@ class _Job:
             distances = levelset.Distances(field, values - parallel.to_host(_value(field, params)), border)
             misfit = self.sized(values, self.batches(rows), stage.top, not stage.pressure)
             problem = train.Problem(
-                distances, operators.Scale(1.0), misfit, levelset.Bending(stage.pressure), float(stage.weight)
+                distances,
+                operators.Scale(1.0),
+                misfit,
+                levelset.Bending(stage.pressure * self.faced(values)),
+                float(stage.weight),
             )
             fit = train.fit(
                 problem,
@@ -229,7 +243,7 @@ def _mesh(job: _Job, values: np.ndarray, surface: Surface) -> Mesh:
         job.pitch,
     )
     facing = parallel.to_host(solid.facing(surface, corners, job.misfit.sonar.select(job.rows), values.ndim == 2))
-    return Mesh(mesh.vertices + job.middle, mesh.faces, facing > FACED)
+    return Mesh(mesh.vertices + job.middle, mesh.faces, facing > SEEN)
 
 
 def fit(

@@ -7,6 +7,7 @@ from jax.tree_util import Partial
 
 import jsas
 from jsas import losses, optimizers, parallel, tasks, train
+from jsas.inverse import forming
 from jsas.operators import sums
 from jsas.signal import pings
 from jsas.tasks import missing
@@ -55,6 +56,13 @@ def division():
 
     (shared,), (alone,) = both(usage)
     assert shared < 0.3 * alone, (shared, alone)
+
+
+def panels():
+    sonar, strip = rigs.at_sea(), jsas.Grid.from_extent((-3, 3), (9.5, 11.5), (384, 128))
+    recording = jsas.Recording.create(rigs.noise((sonar.pings, sonar.samples)), sonar)
+    forming.PANEL, forming.factorised.LEAST_WORK = 2**15, 0
+    agree(lambda: tasks.image(recording, strip, insist=True).values, -50)
 
 
 def fits():

@@ -17,10 +17,19 @@ SOLIDS = flags.DEFINE_list("solids", list(jsas.solids.NAMES), "Built-in ones.")
 TRIED = flags.DEFINE_list("conditions", list(CONDITIONS), f"Of: {', '.join(CONDITIONS)}.")
 
 
+def outline() -> None:
+    """The same fit in a plane, on a real cut-out, beside the default."""
+    recording, grid = common.real()[0], jsas.Grid.from_extent((-0.09, 0.09), (-0.15, 0.13), (91, 141))
+    found = {name: jsas.tasks.deconvolve(recording, grid, reflectivity=name) for name in ("auto", "surface")}
+    common.table("outline", [{"reflectivity": k, "held out (dB)": v.settings["held_out_db"]} for k, v in found.items()])
+    shown = {"Delay-and-sum": jsas.tasks.image(recording, grid).values, "Default": found["auto"].scene}
+    common.pictures("outline", grid, shown | {"Surface": found["surface"].scene})
+
+
 def main() -> None:
     """The echoes come from each solid's mesh, which is finer than the lattice that is fitted."""
     side = (-jsas.solids.HALF, jsas.solids.HALF)
-    grid, rows, shown = jsas.Grid.from_extent(side, side, (41,) * 3, side), [], {}
+    grid, rows, shown = jsas.Grid.from_extent(side, side, (41,) * 3, side), [], dict[str, dict]()
     for condition in common.size(TRIED.value, ["few pings"]):
         snr, pings, span = CONDITIONS[condition]
         track = jsas.ring_track(pings, elevations=list(np.linspace(*span, 6)))
@@ -38,11 +47,14 @@ def main() -> None:
                 | {"seen": result.settings["seen"], "held out (dB)": result.settings["held_out_db"], "seconds": seconds}
             )
             print(rows[-1], flush=True)
-            shown[f"{name}, {condition}"] = result.mesh
+            shown.setdefault(condition, {})[name] = result.mesh
     common.table("surfaces", rows)
     cell = "{chamfer_mm:.1f} ({delay-and-sum (mm):.1f})".format_map
     common.table("chamfer", common.pivot(rows, "solid", "condition", lambda own: cell(own[0])))
-    common.figure("surfaces", jsas.plot.solids(shown))
+    for condition, meshes in shown.items():
+        common.figure(condition.replace(" ", "_"), jsas.plot.solids(meshes))
+    if common.RECORDING.value and not common.QUICK.value:
+        outline()
 
 
 if __name__ == "__main__":

@@ -90,7 +90,7 @@ class SurfaceErrors(NamedTuple):
 
 
 def surface_errors(estimate: Mesh, truth: Mesh) -> SurfaceErrors:
-    """Both are cut to a 300th of their size, and their volumes are counted on 64³ places."""
+    """From 10,000 places on each to patches a 300th of the other's size. Volumes are counted on 64³ places."""
     from scipy.spatial import KDTree
 
     corners = np.concatenate([estimate.vertices, truth.vertices])
@@ -100,11 +100,10 @@ def surface_errors(estimate: Mesh, truth: Mesh) -> SurfaceErrors:
     )
     distances, angles, insides = [], [], [_encloses(own, places) for own in (estimate, truth)]
     for own, other in (surfaces, surfaces[::-1]):
-        apart, nearest = KDTree(other.points).query(own.points)
-        distances.append(np.average(apart, weights=own.areas))
-        angles.append(
-            np.average(np.arccos((own.normals * other.normals[nearest]).sum(1).clip(-1, 1)), weights=own.areas)
-        )
+        some = np.random.default_rng(0).choice(len(own.areas), 10_000, p=own.areas / own.areas.sum(dtype=float))
+        apart, nearest = KDTree(other.points, compact_nodes=False).query(own.points[some])
+        distances.append(apart.mean())
+        angles.append(np.arccos((own.normals[some] * other.normals[nearest]).sum(1).clip(-1, 1)).mean())
     iou = (insides[0] & insides[1]).sum() / max((insides[0] | insides[1]).sum(), 1)
     return SurfaceErrors(float(1e3 * np.mean(distances)), float(iou), float(np.rad2deg(np.mean(angles))))
 

@@ -34,7 +34,11 @@ def define(values: flags.FlagValues) -> None:
             "A circle about the scene, a line along x on its -y side, rings on a sphere, or a helix.",
             "circle",
         ),
-        "pings": (number(int, 1, schema.MOST_PINGS), "On each pass, with one receiver.", "360"),
+        "pings": (
+            number(int, 1, schema.MOST_PINGS),
+            "On each pass or ring, or the whole helix, with one receiver.",
+            "360",
+        ),
         "radius": (POSITIVE, "From the scene's middle to the track, m.", "0.85"),
         "height": (several(REAL), "Of the track, m. Several heights make several passes.", "0.25"),
         "length": (

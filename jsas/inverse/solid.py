@@ -26,6 +26,7 @@ from jsas.surface import Mesh, Surface
 BATCH = 96  # pings in a step
 MOST_VOXELS = 2**21
 EXPLAINED = 0.7  # the share of the echoes, noise apart, that a surface must predict to be taken unasked
+UNEXPLAINED = 0.05  # the share of the echoes left over, for which the stages' weights are set
 SEEN = math.cos(math.radians(20))  # a surface is seen if it is this near to mirroring some ping
 FACED = math.cos(math.radians(40))  # and bears no pressure beyond this
 
@@ -69,7 +70,7 @@ class _Job:
                 f"a surface in this grid needs {counts.prod():,} voxels, past the limit of {MOST_VOXELS:,}. "
                 "Narrow it to the solid."
             )
-        self.middle, self.monitor, self.seed = geometry.centre(grid), monitor, seed
+        self.middle, self.monitor, self.seed, self.stiffness = geometry.centre(grid), monitor, seed, 1.0
         self.grid = grid.resampled(counts).moved(-self.middle)
         self.pitch, self.recording = (
             float(np.abs(self.grid.pitch).max()),
@@ -152,13 +153,8 @@ class _Job:
                 )
             distances = levelset.Distances(field, values - parallel.to_host(_value(field, params)), border)
             misfit = self.sized(values, self.batches(rows), stage.top, not stage.pressure)
-            problem = train.Problem(
-                distances,
-                operators.Scale(1.0),
-                misfit,
-                levelset.Bending(stage.pressure * self.faced(values)),
-                float(stage.weight),
-            )
+            prior = levelset.Bending(stage.pressure / self.stiffness * self.faced(values))
+            problem = train.Problem(distances, operators.Scale(1.0), misfit, prior, stage.weight * self.stiffness)
             fit = train.fit(
                 problem,
                 params,
@@ -203,7 +199,9 @@ def _hull(job: _Job, rows: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
             if faced and (share := (hull.take(end, axis) < 0).mean()) > 0:
                 words = f"the solid seems to reach the grid's side in {name}, where it would be cut off"
                 if share > 0.1:
-                    raise InputError(f"{words}. Widen `{name}=…`, so that the grid holds all of it, and nothing else.")
+                    raise InputError(
+                        f"{words}. Widen `{name}=…`, to hold all of it. A floor must be left out, by `background=…`."
+                    )
                 cautions = [f"{words}. Widen the grid."]
     return (hull / job.pitch).astype(np.float32), tuple(cautions)
 
@@ -280,14 +278,15 @@ def fit(
         )
         return outcome
 
+    def explained(outcome: search.Outcome) -> float:
+        return (1 - outcome.errors.sum()) / max(1 - job.noise, 1e-3) if outcome.lead() > search.CLEAR else 0.0
+
     def check(outcome: search.Outcome, share: float) -> None:
-        thick = -outcome.params.min() > 1.5
-        if convincing and not (
-            thick and outcome.lead() > search.CLEAR and 1 - outcome.errors.sum() > share * (1 - job.noise)
-        ):
+        if convincing and (explained(outcome) < share or outcome.params.min() > -1.5):
             raise InputError("no smooth solid explains these echoes.")
 
     check(best := attempt(hull, SINKING[0], 3, "surface from the hull"), EXPLAINED / 2)
+    job.stiffness = max(float(best.errors.sum()) / UNEXPLAINED, 1.0)  # a prior weighs in proportion to the noise
     best = min(
         [best, *(attempt(hull, stage, 3, "surface from the hull") for stage in SINKING[1:])], key=lambda own: own.error
     )
@@ -295,8 +294,11 @@ def fit(
     check(best, EXPLAINED)
     last = [stage._replace(steps=-(-steps // len(LAST))) for stage in LAST] if steps else LAST
     values, losses = job.run(best.params, border, last, job.rows, "final fit")
-    if best.lead() <= search.CLEAR:
-        cautions += ("this surface does not predict the held-out pings, so the echoes may not be a smooth solid's.",)
+    if explained(best) < EXPLAINED:
+        cautions += (
+            f"this surface predicts only {explained(best):.0%} of the held-out echoes, so may be far out. The grid may "
+            "cut the solid, or hold a floor or clutter; the pings may be too few; or the solid is rough or thin.",
+        )
 
     sonar, surface = job.recording.sonar, Surface.of_distance(values, job.grid)
     across, response = job.across(2 * spectra.half_length(sonar)), job.response(values, job.rows)

@@ -27,7 +27,7 @@ import jsas
 from jsas.io import arrays, schema
 from jsas.tasks import missing, synthetic
 
-PARTS = flags.DEFINE_list("parts", "peers,operators,readers,methods,commands", "What to time.")
+PARTS = flags.DEFINE_list("parts", "peers,apertures,operators,readers,methods,commands", "What to time.")
 
 
 def seconds(function: Callable[[], Any]) -> float:
@@ -80,6 +80,33 @@ def against_peers() -> Iterator[dict]:
         yield {"size": f"{pixels}² × {pings}"} | {
             k: round(pixels**2 * pings / steady(job) / 1e9, 2) for k, job in jobs.items() if job
         }
+
+
+def apertures() -> Iterator[dict]:
+    """G pixel-pings a second on a long, straight, basebanded aperture, through the whole of `tasks.image`."""
+    for n in common.size([768, 1536], [32]):
+        size = n / 1024
+        grid = jsas.Grid.from_extent((40 * size, 65 * size), (-12.5 * size, 12.5 * size), (n, n))
+        track = np.linspace([0, -4, 10], [0, 4, 10], n) * size
+        pulse = jsas.lfm(91e3, 109e3, 2e-3, 25e3, carrier=1e5)
+        sonar = jsas.Sonar.create(
+            track,
+            pulse=pulse,
+            sample_rate=25e3,
+            samples=int(2.5 * n),
+            sound_speed=1500,
+            carrier=1e5,
+            beam=jsas.Beam(0.0),
+        )
+        echoes = np.asarray(noise(n, 2 * sonar.samples)).view(np.complex64)
+        recording = jsas.Recording.create(echoes, sonar)
+        jobs: dict[str, Any] = {
+            "jsas tasks.image": partial(jsas.tasks.image, recording, grid, insist=True),
+            "jsas backproject": partial(jsas.backproject, *jax.device_put((echoes, grid, sonar))),
+            "torchbp": peers.torchbp(grid, sonar),
+            "torchbp, factorised": peers.torchbp(grid, sonar, stages=4),
+        }
+        yield {"size": f"{n}² × {n}"} | {k: round(n**3 / steady(job) / 1e9, 1) for k, job in jobs.items() if job}
 
 
 def _operations(where: Any, sonar: jsas.Sonar) -> dict[str, tuple]:
@@ -199,8 +226,8 @@ def library() -> Iterator[dict]:
             ("deconvolve", recording, jsas.tasks.methods("DECONVOLVERS")),
             ("fill", thinned, jsas.tasks.methods("FILLERS")),
         ):
-            for method, takes in known.items():
-                choices = {"reflectivity": "positive"} if "reflectivity" in takes else {}
+            for method, own in known.items():
+                choices = {"reflectivity": "positive"} if "reflectivity" in own.options.declared else {}
                 jobs[f"{task}, {method}"] = partial(getattr(jsas.tasks, task), source, grid, method, **choices)
         jobs["focus"] = partial(jsas.tasks.focus, recording, grid)
         for name in common.size(jobs, ["deconvolve, wiener", "fill, bilinear"]):
@@ -258,6 +285,7 @@ def main() -> None:
     print(f"{jax.device_count()} × {jax.devices()[0].device_kind}, {psutil.cpu_count()} cores, jax {jax.__version__}")
     parts = {
         "peers": against_peers,
+        "apertures": apertures,
         "operators": operators,
         "readers": readers,
         "methods": library,

@@ -1,10 +1,11 @@
-"""Other people's backprojectors, set up for the benchmark's monostatic circle. Each is None if it is not installed.
+"""Other people's backprojectors, set up for the benchmark's monostatic tracks. Each is None if it is not installed.
 
 They are given echoes that are already filtered and upsampled 8 times, so their times leave that work out.
 """
 
 import importlib.util
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -41,8 +42,8 @@ def plain_xla(grid: jsas.Grid, sonar: jsas.Sonar) -> Callable[[], Any]:
     return lambda: image(*arguments)
 
 
-def torchbp(grid: jsas.Grid, sonar: jsas.Sonar) -> Callable[[], Any] | None:
-    """Its Cartesian kernel, on the same kind of device as JAX."""
+def torchbp(grid: jsas.Grid, sonar: jsas.Sonar, stages: int = 0) -> Callable[[], Any] | None:
+    """Its Cartesian kernel, or with `stages` its factorised sum, on the same kind of device as JAX."""
     if not importlib.util.find_spec("torchbp"):
         return None
     import torch
@@ -52,7 +53,9 @@ def torchbp(grid: jsas.Grid, sonar: jsas.Sonar) -> Callable[[], Any] | None:
     data, track = torch.tensor(traces, device=device), torch.tensor(sonar.tx, dtype=torch.float32, device=device)
     extent = {"x": (grid.x[0], grid.x[-1]), "y": (grid.y[0], grid.y[-1]), "nx": len(grid.x), "ny": len(grid.y)}
     # It assumes the speed of light, so this carrier has the sonar's wavelength. Reading a pixel waits for a GPU.
-    return lambda: torchbp.ops.backprojection_cart_2d(data, extent, 20e3 * 3e8 / 343, step, track).ravel()[0].item()
+    carrier = float(np.mean(sonar.band()) * 3e8 / sonar.sound_speed[0])
+    form = partial(torchbp.ops.cfbp, stages=stages) if stages else torchbp.ops.backprojection_cart_2d
+    return lambda: form(data, extent, carrier, step, track).ravel()[0].item()
 
 
 def vbeam(grid: jsas.Grid, sonar: jsas.Sonar) -> Callable[[], Any] | None:

@@ -15,6 +15,7 @@ from jsas.sonar import Sonar
 from jsas.surface import Mesh
 
 FINER = 4  # places in a sample at which an echo may be found
+MOST_OVERRULED = 64  # pings
 
 
 def looks(sonar: Sonar, grid: Grid) -> Float[np.ndarray, "pings d"]:
@@ -85,13 +86,18 @@ def _carved(points: Array, tx: Array, rx: Array, paths: Array, rank: int) -> Arr
 def hull(paths: np.ndarray, sonar: Sonar, grid: Grid) -> Float[np.ndarray, " *shape"] | None:
     """Signed distances to what is left once all that lies before each first arrival is carved away, or None.
 
-    A few pings are overruled at each voxel, since one that misses its first echo carves too deep.
+    A few pings are overruled at each voxel, since one that misses its first echo carves too deep; and more, if nothing
+    would be left.
     """
     if (heard := np.isfinite(paths)).sum() < 3:
         return None
     points, rank = np.reshape(grid.positions, (-1, 3)).T, int(np.clip(heard.sum() // 60, 1, 8))
-    depths = _carved(points, *(own[heard] for own in (sonar.tx, sonar.rx, paths)), rank)
-    return redistanced(parallel.to_host(depths).reshape(grid.shape), grid)
+    while rank <= np.clip(heard.sum() // 4, 1, MOST_OVERRULED):
+        depths = _carved(points, *(own[heard] for own in (sonar.tx, sonar.rx, paths)), rank)
+        if (found := redistanced(parallel.to_host(depths).reshape(grid.shape), grid)) is not None:
+            return found
+        rank *= 4
+    return None
 
 
 def border(grid: Grid) -> Float[np.ndarray, " *shape"]:

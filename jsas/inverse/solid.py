@@ -185,25 +185,19 @@ class _Job:
         return search.Outcome(None, 0.0, values, errors / silence.sum(), silence / silence.sum(), row)  # type: ignore[type-var]
 
 
-def _hull(job: _Job, rows: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    """In voxels, from these pings alone, and any caution."""
+def _hull(job: _Job, rows: np.ndarray) -> tuple[np.ndarray, str]:
+    """In voxels, from these pings alone, and any axis along which it reaches a side that some ping faces."""
     paths = np.where(np.isin(job.rows, rows), job.paths, np.nan)
     if (hull := shapes.hull(paths, job.misfit.sonar.select(job.rows), job.grid)) is None:
         raise InputError(
             "no solid's first echoes stand out of the noise in this grid. Check the grid, and `jsas info`."
         )
-    looks, cautions = shapes.looks(job.misfit.sonar, job.grid), []
+    looks, reached = shapes.looks(job.misfit.sonar, job.grid), {"": 0.0}
     for axis, name in enumerate("zyx"[-hull.ndim :]):
         for end, sign in ((1, -1), (-2, 1)):
             faced = (looks[:, axis] * sign * np.sign(job.grid.pitch[axis])).max() > 0.95
-            if faced and (share := (hull.take(end, axis) < 0).mean()) > 0:
-                words = f"the solid seems to reach the grid's side in {name}, where it would be cut off"
-                if share > 0.1:
-                    raise InputError(
-                        f"{words}. Widen `{name}=…`, to hold all of it. A floor must be left out, by `background=…`."
-                    )
-                cautions = [f"{words}. Widen the grid."]
-    return (hull / job.pitch).astype(np.float32), tuple(cautions)
+            reached[name] = max(reached.get(name, 0), faced * (hull.take(end, axis) < 0).mean())
+    return (hull / job.pitch).astype(np.float32), max(reached, key=reached.__getitem__)
 
 
 def check_suits(recording: Recording, grid: Grid) -> None:
@@ -261,7 +255,7 @@ def fit(
     job, rows = _Job(recording, grid, module, seed, monitor), list[search.Trial]()
     held = np.flatnonzero(job.data.folds(seed).held[0, : len(job.rows), 0])
     fitted = np.setdiff1d(job.rows, held)
-    hull, cautions = _hull(job, fitted)
+    (hull, side), cautions = _hull(job, fitted), tuple[str, ...]()
     border = np.maximum(shapes.border(job.grid) / job.pitch, hull - 1.5).astype(np.float32)
 
     def attempt(start: np.ndarray, stage: Stage, rounds: int, name: str) -> search.Outcome:
@@ -294,6 +288,8 @@ def fit(
     check(best, EXPLAINED)
     last = [stage._replace(steps=-(-steps // len(LAST))) for stage in LAST] if steps else LAST
     values, losses = job.run(best.params, border, last, job.rows, "final fit")
+    if side and (explained(best) < EXPLAINED or (values < 0)[shapes.border(job.grid) > -job.pitch].any()):
+        cautions += (f"the solid may reach the grid's side in {side}, and be cut off. Widen `{side}=…`.",)
     if explained(best) < EXPLAINED:
         cautions += (
             f"this surface predicts only {explained(best):.0%} of the held-out echoes, so may be far out. The grid may "

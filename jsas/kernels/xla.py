@@ -51,8 +51,11 @@ def _read(entries: Array, row: Array, points: Array, variant: model.Variant, cur
 
 
 def _gather_block(traces: Array, pings: Array, points: Array, variant: model.Variant, curved: bool) -> Array:
-    read = partial(_read, points=points, variant=variant, curved=curved)
-    return jax.vmap(read)(table.upsample(traces, variant.fan), pings).sum(0)
+    def add(total: Any, ping: tuple[Array, Array]) -> tuple[Any, None]:
+        return total + _read(*ping, points, variant, curved), None
+
+    start = jnp.zeros_like(traces, shape=points.shape[1:])
+    return lax.scan(add, start, (table.upsample(traces, variant.fan), pings))[0]
 
 
 def gather(traces: Array, pings: Array, points: Array, variant: model.Variant, curved: bool = False) -> Array:

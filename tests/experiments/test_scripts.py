@@ -26,7 +26,7 @@ def script(name, *arguments, code=0):
         ("regret", None, {"cases": 1, "regret": 3}),
         ("surfaces", None, {"surfaces": 1, "chamfer": 1}),
         ("focusing", None, {"focusing": 2}),
-        ("benchmark", None, {"peers": 1, "operators": 6, "readers": 1, "methods": 2, "commands": 1}),
+        ("benchmark", None, {"peers": 1, "apertures": 1, "operators": 6, "readers": 1, "methods": 2, "commands": 1}),
     ],
 )
 def test_quick_mode_writes_its_tables_and_figures(here, name, flagfile, tables):

@@ -46,13 +46,17 @@ def test_the_default_volume_of_a_sphere_beats_delay_and_sum_and_marks_its_unseen
     assert result.mesh.seen[height < -0.025].mean() < 0.1
 
 
-def test_in_a_plane_it_is_a_closed_outline():
+def test_in_a_plane_it_is_a_closed_outline_unless_the_grid_cuts_it():
     sonar, grid = synthetic.turntable(60, height=0.0), jsas.Grid.from_extent(SIDE, SIDE, (51, 51))
     x, y = np.moveaxis(np.asarray(grid.positions), -1, 0)[:2]
     truth = 0.02 * (np.hypot((x - 0.005) / 0.03, y / 0.02) - 1)
     echoes = jsas.simulate_solid(jsas.Surface.of_distance(truth, grid), sonar, flat=True).real
-    result = jsas.tasks.deconvolve(jsas.Recording.create(np.asarray(echoes), sonar), grid, reflectivity="surface")
+    recording = jsas.Recording.create(np.asarray(echoes), sonar)
+    result = jsas.tasks.deconvolve(recording, grid, reflectivity="surface")
     assert ((result.distance < 0) & (truth < 0)).sum() > 0.9 * ((result.distance < 0) | (truth < 0)).sum()
+    assert result.cautions == ()
+    with pytest.warns(jsas.errors.InputWarning, match="side in x, and be cut off"):
+        jsas.tasks.deconvolve(recording, grid.moved(np.array([0.035, 0, 0])), reflectivity="surface")
 
 
 @pytest.mark.parametrize(
@@ -63,7 +67,6 @@ def test_in_a_plane_it_is_a_closed_outline():
         ("simulate mm.stl", "mm.stl is .* --scale=0.001"),
         ("simulate sphere --x=-0.02,0.05", "--x cuts sphere"),
         ("deconvolve flat.h5 --reflectivity=surface --z=-0.03,0.03", "no span of height"),
-        ("deconvolve ball.h5 --reflectivity=surface --x=-0.015,0.05", "cut off"),
     ],
 )
 def test_bad_input_is_named(here, line, words):
@@ -72,7 +75,5 @@ def test_bad_input_is_named(here, line, words):
     box.apply_scale(1000).export("mm.stl")
     Path("empty.obj").write_text("# nothing\n")
     io.write_recording("flat.h5", rigs.recorded(), scene=jsas.Image(rigs.blocks(), rigs.GRID))
-    if "ball.h5" in line:
-        run("simulate sphere --track=rings --pings=14 --band=20e3,7e3 --snr=20 --out=ball.h5")
     with pytest.raises(jsas.InputError, match=words):
         run(f"{line} --out=a.h5")

@@ -41,7 +41,7 @@ def _cosines(solid: Surface, receiving: Surface, sensor: Float[Array, "3"], flat
     low, high = (f(points, 0, where=real[:, None], initial=start) for f, start in ((jnp.min, 1e9), (jnp.max, -1e9)))
     ahead, size = ((low + high) / 2 - lax.stop_gradient(sensor)) * plane, math.isqrt(len(points)) * (1 + 7 * flat) + 2
     distance, radius = jnp.linalg.norm(ahead), jnp.linalg.norm(high - low) / 2
-    across = jnp.cross(ahead, jnp.where(abs(ahead[2]) < 0.9 * distance, *np.eye(3, dtype=np.float32)[[2, 0]]))
+    across = jnp.cross(ahead, jnp.eye(3, dtype=np.float32)[2 * (abs(ahead[2]) < 0.9 * distance)])
     units = [unit / (jnp.linalg.norm(unit) + 1e-30) for unit in (across, jnp.cross(ahead, across))][: 2 - flat]
     nearest = jnp.maximum(distance - radius, distance / 4)
     cell = jnp.maximum(1.5 * solid.spacing / nearest, 2 * radius / distance / (size - 2))

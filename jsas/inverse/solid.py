@@ -186,7 +186,10 @@ class _Job:
 
 
 def _hull(job: _Job, rows: np.ndarray) -> tuple[np.ndarray, str]:
-    """In voxels, from these pings alone, and any axis along which it reaches a side that some ping faces."""
+    """In voxels, from these pings alone, and any axis along which it nears a side that some ping faces.
+
+    An echo from before the grid is timed a little late, so a cut solid's hull stops short of the side.
+    """
     paths = np.where(np.isin(job.rows, rows), job.paths, np.nan)
     if (hull := shapes.hull(paths, job.misfit.sonar.select(job.rows), job.grid)) is None:
         raise InputError(
@@ -196,7 +199,7 @@ def _hull(job: _Job, rows: np.ndarray) -> tuple[np.ndarray, str]:
     for axis, name in enumerate("zyx"[-hull.ndim :]):
         for end, sign in ((1, -1), (-2, 1)):
             faced = (looks[:, axis] * sign * np.sign(job.grid.pitch[axis])).max() > 0.95
-            reached[name] = max(reached.get(name, 0), faced * (hull.take(end, axis) < 0).mean())
+            reached[name] = max(reached.get(name, 0), faced * (hull.take(end, axis) < 2 * job.pitch).mean())
     return (hull / job.pitch).astype(np.float32), max(reached, key=reached.__getitem__)
 
 

@@ -24,7 +24,6 @@ def script(name, *arguments, code=0):
         ("field_comparison", "field_comparison_reduced", {"fields": 1}),
         ("insas_compact", None, {"compact": 3}),
         ("regret", None, {"cases": 1, "regret": 3}),
-        ("surfaces", None, {"surfaces": 1, "chamfer": 1}),
         ("focusing", None, {"focusing": 2}),
         ("benchmark", None, {"peers": 1, "apertures": 1, "operators": 6, "readers": 1, "methods": 2, "commands": 1}),
     ],

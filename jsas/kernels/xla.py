@@ -21,41 +21,47 @@ def _most(points: Array) -> int:
     return min(BLOCK // points.shape[1], 32)
 
 
-def _read(entries: Array, row: Array, points: Array, variant: model.Variant, curved: bool) -> Any:
+def _taps(row: Array, points: Array, variant: model.Variant, length: int) -> tuple:
+    """Where one ping's table is read for each point, and with what gain, on each ray if there are several."""
+    found = model.term(MATHS, variant, model.named(variant, row), list(points))
+    gain = found.real + 1j * found.imaginary if any(variant[:-1]) else None
+    rays = (found.first.astype(jnp.int32).clip(0, variant.fan - table.WIDTH), found.shares) if variant.fan else None
+    return found.position.clip(0, length - 2), gain, rays
+
+
+def _read(entries: Array, position: Array, gain: Any, rays: Any, length: int, curved: bool) -> Any:
     """One ping's term at each point."""
-    found, length = (
-        model.term(MATHS, variant, model.named(variant, row), list(points)),
-        len(entries) // (variant.fan or 1),
-    )
-    position = found.position.clip(0, length - 2)
     index = position.astype(jnp.int32)
     share = position - index.astype(position.dtype)
+
+    def times(value: Array, real: Array) -> Array:
+        return lax.complex(value.real * real, value.imag * real)
 
     def between(values: Any, index: Array) -> Any:
         low, high = (
             jnp.asarray(values).at[index + k].get(mode="promise_in_bounds", wrap_negative_indices=False) for k in (0, 1)
         )
-        return low + (high - low) * share.astype(low.dtype)
+        return low + times(high - low, share)
 
-    if variant.fan:
-        index += found.first.astype(jnp.int32).clip(0, variant.fan - table.WIDTH) * length
-        value = sum(
-            between(entries, index + k * length) * own.astype(entries.dtype) for k, own in enumerate(found.shares)
-        )
+    if rays:
+        index += rays[0] * length
+        value = sum(times(between(entries, index + k * length), own) for k, own in enumerate(rays[1]))
     else:
         value = between(entries, index)
     if curved:  # a term that is zero, as its slope is, but gives the straight lines the echo's second derivative
-        bend = between(jnp.pad(jnp.diff(entries, 2), 1), index)
-        value += bend * ((share - lax.stop_gradient(share)) ** 2 / 2).astype(bend.dtype)
-    return value * jnp.asarray(found.real + 1j * found.imaginary, entries.dtype) if any(variant[:-1]) else value
+        value += times(between(jnp.pad(jnp.diff(entries, 2), 1), index), (share - lax.stop_gradient(share)) ** 2 / 2)
+    return value if gain is None else value * gain.astype(entries.dtype)
 
 
 def _gather_block(traces: Array, pings: Array, points: Array, variant: model.Variant, curved: bool) -> Array:
-    def add(total: Any, ping: tuple[Array, Array]) -> tuple[Any, None]:
-        return total + _read(*ping, points, variant, curved), None
+    """The model is worked out for the whole block first, since XLA does not vectorise a loop that holds a look-up."""
+    tables, length = table.upsample(traces, variant.fan), table.table_length(traces.shape[1] // (variant.fan or 1))
+    taps = jax.vmap(partial(_taps, points=points, variant=variant, length=length))(pings)
 
-    start = jnp.zeros_like(traces, shape=points.shape[1:])
-    return lax.scan(add, start, (table.upsample(traces, variant.fan), pings))[0]
+    def add(total: Any, ping: tuple) -> tuple[Any, None]:
+        return total + _read(*ping, length, curved), None
+
+    return lax.scan(add, jnp.zeros_like(traces, shape=points.shape[1:]), (tables, *taps))[0]
 
 
 def gather(traces: Array, pings: Array, points: Array, variant: model.Variant, curved: bool = False) -> Array:

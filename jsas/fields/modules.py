@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 
 from jsas.errors import InputError
+from jsas.kernels.model import phasor
 from jsas.pytree import Array
 
 Name = Literal["pixels", "grid", "hash", "mlp", "siren"]
@@ -62,11 +63,14 @@ class FourierMLP(nn.Module):
         basis = self.variable("constants", "basis", draw).value
         # A GPU's or TPU's default matrix product would put the phase out by up to 2 rad.
         cycles = jnp.matmul(coordinates, basis, precision=lax.Precision.HIGHEST)
-        phase = 2 * jnp.pi * (cycles - cycles.round())
-        x = jnp.concatenate([jnp.cos(phase), jnp.sin(phase)], -1)
+        x = jnp.concatenate(phasor(jnp, cycles, 6), -1)
         for _ in range(self.layers - 1):
             x = nn.relu(nn.Dense(self.width)(x))
         return _head(x, self.output, self.channels)
+
+
+def _sine(x: Array) -> Array:
+    return phasor(jnp, x * (30 / (2 * np.pi)), 6)[1]
 
 
 class Siren(nn.Module):
@@ -95,8 +99,8 @@ class Siren(nn.Module):
         )
         for _ in range(self.layers - 2):
             later = nn.initializers.variance_scaling(2 / 30**2, "fan_in", "uniform")
-            x = nn.Dense(self.width, kernel_init=later)(jnp.sin(30 * x))
-        return _head(3 * jnp.sin(30 * x), self.output, self.channels)
+            x = nn.Dense(self.width, kernel_init=later)(_sine(x))
+        return _head(3 * _sine(x), self.output, self.channels)
 
 
 def interpolate(table: Array, coordinates: Array, shape: Sequence[int] | None = None) -> Array:

@@ -4,6 +4,7 @@ Every back end runs these functions, and every gradient is derived from them. `x
 are not Python's own; the values are JAX's arrays, or those of `language`. `ping` holds a row of the table of pings.
 """
 
+import functools
 from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -13,11 +14,6 @@ import numpy as np
 from jsas.kernels import table
 
 TINY = 1e-12  # keeps the gradient of a distance finite where the distance is zero
-
-# Least-squares fits of cos(2πt) and sin(2πt) / t in powers of t², good to 5e-5 for |t| <= 1/2.
-_t = np.cos(np.linspace(0, np.pi, 64)) / 2
-COSINE = np.polyfit(_t**2, np.cos(2 * np.pi * _t), 4).tolist()
-SINE = np.polyfit(_t**2, 2 * np.pi * np.sinc(2 * _t), 4).tolist()
 
 
 class Variant(NamedTuple):
@@ -110,6 +106,23 @@ def polynomial(coefficients: Any, u: Any) -> Any:
     return total
 
 
+@functools.cache
+def _waves(degree: int) -> tuple[list[float], list[float]]:
+    """Least-squares fits of cos(2πt) and sin(2πt) / t in powers of t², for |t| <= 1/2."""
+    t = np.cos(np.linspace(0, np.pi, 64)) / 2
+    cosine, sine = (np.polyfit(t**2, own, degree) for own in (np.cos(2 * np.pi * t), 2 * np.pi * np.sinc(2 * t)))
+    return cosine.tolist(), sine.tolist()
+
+
+def phasor(xp: Any, cycles: Any, degree: int, size: Any = 1.0) -> tuple[Any, Any]:
+    """`size` times cos and sin of 2π · cycles: to 5e-5 at `degree` 4, and to float32's rounding at 6.
+
+    On a CPU these are many times quicker than XLA's own, which are not vectorised.
+    """
+    t, (cosine, sine) = cycles - xp.floor(cycles + 0.5), _waves(degree)
+    return size * polynomial(cosine, t * t), size * t * polynomial(sine, t * t)
+
+
 def _squared(value: Any, times: int) -> Any:
     return _squared(value * value, times - 1) if times else value
 
@@ -144,10 +157,7 @@ def gain(xp: Any, variant: Variant, ping: Any, rays: list[Any], ranges: list[Any
     if variant.squared:
         return weight * weight * shade, lit * lit * shade
     weight = weight * shade
-    if variant.basebanded:
-        t = path * ping.wavenumber - xp.floor(path * ping.wavenumber + 0.5)
-        return weight * polynomial(COSINE, t * t), weight * t * polynomial(SINE, t * t)
-    return weight, 0.0
+    return phasor(xp, path * ping.wavenumber, 4, weight) if variant.basebanded else (weight, 0.0)
 
 
 class Term(NamedTuple):

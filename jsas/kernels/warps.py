@@ -17,7 +17,7 @@ from jsas.kernels.runs import RUN
 
 WARP = 32
 WINDOW = 192  # table entries for each thread: the 48 kB of shared memory that every card gives a block
-UNROLL = 4  # points whose delays a scatter works out together, while it waits for shared memory
+UNROLL = 8  # points whose delays a scatter works out together, while it waits for shared memory
 TARGET = "sm_70"  # the driver compiles this for any later card
 _REGISTERS = {FLOAT: "f", INT: "r", FLAG: "b"}
 
@@ -110,10 +110,10 @@ class _Warp(Code):
             with self.when(flag):
                 yield variant
 
-    def taps(self, variant: model.Variant, row: list, point: list) -> Iterator[tuple]:
-        """For each table that a point reads, its entry, the share of the next one, and its gain."""
+    def taps(self, variant: model.Variant, row: list, point: list, limits: Any = None) -> Iterator[tuple]:
+        """For each table that a point reads, its entry within any `limits`, the share of the next, and its gain."""
         found = model.term(self, variant, model.named(variant, row), point)
-        entry = self.clip(found.position, 0.0, self.length - 2.0).to(INT)
+        entry = self.clip(found.position, *limits or (0.0, self.length - 2.0)).to(INT)
         share, first = found.position - entry.to(FLOAT), found.first.to(INT) if variant.fan else 0
         for k, own in enumerate(found.shares):
             yield entry + (first + k) * self.length, share, found.real * own, found.imaginary * own
@@ -124,14 +124,13 @@ class _Warp(Code):
             heard = self.ballot(self.own_ping(group)[-1])
             for k in self.range(0, self.where(heard != 0, *(self.value(n, INT) for n in (WARP, 0)))):
                 with self.when(heard >> k & 1 != 0):
-                    row, own = (
-                        self.row(group + k),
-                        tables.row(self.member * self.sizes.pings + group + k, 4 * self.sizes.length),
-                    )
+                    # Hidden from LLVM, which would otherwise leave part of the address to be added for every point.
+                    p = self.shuffled("idx", group + k, 0)
+                    row, own = self.row(p), tables.row(self.member * self.sizes.pings + p, 4 * self.sizes.length)
                     for variant in self.either(model.is_monostatic(model.named(self.variant, row))):
                         taps = [list(self.taps(variant, row, point)) for point in points]
                         yield (
-                            group + k,
+                            p,
                             row,
                             [[(_read(own, *tap[:2]), *tap[2:]) for tap in own_taps] for own_taps in taps],
                         )
@@ -201,6 +200,20 @@ def _scatter(warp: _Warp) -> None:
     )
     tables = tables.row(warp.member * warp.sizes.pings + group, 2 * length)
     row, low, high, heard = warp.own_ping(group)
+
+    def terms(variant: model.Variant, limits: Any) -> Iterator[tuple]:
+        for i in warp.range(0, RUN, UNROLL):
+            loaded = [[plane[i + k, 4] for plane in (*warp.points, *values)] for k in range(0, UNROLL, 4)]
+            points = [[vector[k] for vector in vectors] for vectors in loaded for k in range(4)]
+            taps = [(*own[3:], *tap) for own in points for tap in warp.taps(variant, row, own[:3], limits)]
+            yield from ((entry, share, re * u - im * v, re * v + im * u) for re, im, entry, share, u, v in taps)
+
+    def keep(entry: Any, share: Any, re: Any, im: Any) -> None:
+        for step, weight in enumerate((1.0 - share, share)):
+            pair = windows.row(warp.lane, 2).row(entry - base + step, 2 * WARP)
+            before = pair[0, 2]
+            pair[0, 2] = warp.vector([before[0] + re * weight, before[1] + im * weight])
+
     with warp.when(warp.ballot(heard) != 0):
         base = warp.clip(warp.maximum(low, 0.5 * (low + high - WINDOW)), 0.0, warp.length - 2.0).to(INT)
         used = warp.where(heard, warp.clip(high - base.to(FLOAT) + 2.0, 2.0, float(WINDOW)), 0.0).to(INT)
@@ -208,23 +221,20 @@ def _scatter(warp: _Warp) -> None:
             used = warp.maximum(used, warp.shuffled("bfly", used, distance))
         for entry in warp.range(0, used):
             windows.row(warp.lane, 2)[2 * WARP * entry, 2] = 0.0
+        limits = base.to(FLOAT), warp.minimum(base + used, warp.length).to(FLOAT) - 2.0
+        wide = warp.ballot(heard & ~(high - low < (0.0 if warp.variant.fan else WINDOW - 3.0))) != 0
         for variant in warp.either(warp.ballot(~model.is_monostatic(model.named(warp.variant, row))) == 0):
-            with warp.when(heard):
-                for i in warp.range(0, RUN, UNROLL):
-                    loaded = [plane[i, UNROLL] for plane in (*warp.points, *values)]
-                    points = [[vector[k] for vector in loaded] for k in range(UNROLL)]
-                    for re, im, entry, share, u, v in [
-                        (*own[3:], *tap) for own in points for tap in warp.taps(variant, row, own[:3])
-                    ]:
-                        re, im, inside = re * u - im * v, re * v + im * u, (entry - base).below(used - 1)
-                        with warp.when(inside):
-                            for step, weight in enumerate((1.0 - share, share)):
-                                pair = windows.row(warp.lane, 2).row(entry - base + step, 2 * WARP)
-                                before = pair[0, 2]
-                                pair[0, 2] = warp.vector([before[0] + re * weight, before[1] + im * weight])
-                        with warp.when(~inside):  # the run is wider than a window
-                            for k, part in enumerate((re - re * share, im - im * share, re * share, im * share)):
-                                warp.add(tables.row(warp.lane, 2 * length).row(2 * entry + k), part)
+            with warp.when(heard & wide):
+                for entry, share, re, im in terms(variant, None):
+                    with warp.when(inside := (entry - base).below(used - 1)):
+                        keep(entry, share, re, im)
+                    with warp.when(~inside):
+                        for k, part in enumerate((re - re * share, im - im * share, re * share, im * share)):
+                            warp.add(tables.row(warp.lane, 2 * length).row(2 * entry + k), part)
+            if not variant.fan:
+                with warp.when(heard & ~wide):
+                    for term in terms(variant, limits):
+                        keep(*term)
         warp.ptx("bar.warp.sync -1", None)
         for first in warp.range(0, WARP, 4):  # eight threads to a ping, so that each addition fills a 32-byte sector
             owner = first + (warp.lane >> 3)

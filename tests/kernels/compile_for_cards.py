@@ -41,9 +41,14 @@ def energy(scene, grid, sonar):
 
 
 if __name__ == "__main__":
-    grid = jsas.Grid.from_extent((-0.1, 0.1), (-0.1, 0.1), (50, 40))
-    cases = {"four H100s": (H100, 4, 90, 900), "long records": (H100, 1, 4, 10**6), "two T4s": (T4, 2, 90, 900)}
-    for case, (card, count, pings, samples) in cases.items():
+    cases = {
+        "four H100s": (H100, 4, 45, 90, 900),
+        "long records": (H100, 1, 45, 4, 10**6),
+        "two T4s": (T4, 2, 45, 90, 900),
+        "a large image": (H100, 1, 2048, 1024, 1000),
+    }
+    for case, (card, count, side, pings, samples) in cases.items():
+        grid = jsas.Grid.from_extent((-0.1, 0.1), (-0.1, 0.1), (side, side))
         cards = topologies.get_topology_desc("gpu", "cuda", target_config=description(*card), topology=f"1x1x{count}")
         mesh = Mesh(np.array(cards.devices), (jsas.parallel.AXIS,), axis_types=(AxisType.Auto,))
         arguments = np.zeros(grid.shape), grid, jsas.tasks.synthetic.turntable(pings, samples=samples)

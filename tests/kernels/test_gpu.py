@@ -84,9 +84,5 @@ def test_whole_programs_compile_for_real_cards():
     found = {
         name: (kernels, int(size)) for name, kernels, size in (x.split(",")[1:] for x in lines if x[:5] == "case,")
     }
-    assert {name: kernels for name, (kernels, _) in found.items()} == {
-        "four H100s": "tuned",
-        "long records": "tuned",
-        "two T4s": "tuned",
-    }
+    assert [kernels for kernels, _ in found.values()] == ["tuned"] * 4
     assert max(size for _, size in found.values()) < 2**30

@@ -187,7 +187,7 @@ class Grid(Placed):
         return self.replace(relief=Relief(nodes.x, nodes.y, finite("heights", heights)).settled())
 
     def part(self, *indices: np.ndarray) -> "Grid":
-        """The pixels at these evenly spaced indices, in the order of `shape`. They may lie past the ends."""
+        """The pixels at these indices, in the order of `shape`, even past the ends. Uneven ones serve only for sums."""
         axes = zip("xyz", indices[::-1], self.pitch[::-1], strict=False)
         own = self.replace(**{name: self.world(name)[0] + index * step for name, index, step in axes})
         return own.replace(relief=self.relief and Relief(own.x, own.y, self.relief.under(own)).settled())

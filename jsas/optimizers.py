@@ -55,7 +55,7 @@ def _dot(a: Array, b: Array) -> Array:
     return (a * b).sum(-1)
 
 
-def _over(a: Array, b: Array, usable: Array) -> Array:
+def over(a: Array, b: Array, usable: Array) -> Array:
     """a / b where that is usable, and elsewhere 0, with a finite gradient."""
     return jnp.where(usable, a / jnp.where(usable, b, 1), 0)
 
@@ -63,7 +63,7 @@ def _over(a: Array, b: Array, usable: Array) -> Array:
 def _direction(gradient: Array, steps: Array, changes: Array, pairs: Array) -> Array:
     """Nocedal's two loops, over a ring of pairs whose empty places are zero."""
     curvatures, order = _dot(steps, changes), (pairs + jnp.arange(len(steps))) % len(steps)
-    inverse, newest = _over(jnp.ones_like(curvatures), curvatures, curvatures > 0), order[-1]
+    inverse, newest = over(jnp.ones_like(curvatures), curvatures, curvatures > 0), order[-1]
 
     def back(vector: Array, k: Array) -> tuple[Array, Array]:
         amount = inverse[k] * _dot(steps[k], vector)
@@ -74,7 +74,7 @@ def _direction(gradient: Array, steps: Array, changes: Array, pairs: Array) -> A
         return vector + (amount - inverse[k] * _dot(changes[k], vector)) * steps[k], None
 
     vector, amounts = lax.scan(back, gradient, order, reverse=True)
-    scale = _over(curvatures[newest], _dot(changes[newest], changes[newest]), pairs > 0)
+    scale = over(curvatures[newest], _dot(changes[newest], changes[newest]), pairs > 0)
     scale = jnp.where(pairs > 0, scale, lax.rsqrt(jnp.maximum(_dot(gradient, gradient), 1)))
     return -lax.scan(forth, scale * vector, (order, amounts))[0]  # type: ignore[arg-type]
 
@@ -96,7 +96,7 @@ def _search(grad: Any, state: LbfgsState, params: Any, value: Array) -> tuple:
     pairs = state.pairs + useful
     direction = lax.cond(better, lambda: _direction(gradient, steps, changes, pairs), lambda: state.direction)
     excess = jnp.where(sound & ~better, value, 0) - jnp.where(sound & ~better, state.lowest, 0) - expected
-    shorter = _over(-expected, 2 * excess, sound & (excess > 1e-18)).clip(0.1, 0.5)  # the least of a parabola
+    shorter = over(-expected, 2 * excess, sound & (excess > 1e-18)).clip(0.1, 0.5)  # the least of a parabola
     size, lowest = jnp.where(better, 1, state.size * shorter), jnp.where(better, value, state.lowest)
     # Once a step cannot change the loss or the point, going on would only feed rounding errors to their derivatives.
     precision = jnp.finfo(point.dtype).eps

@@ -16,6 +16,7 @@ from jaxtyping import Float
 
 from jsas.losses.terms import power
 from jsas.operators.algebra import adjoint
+from jsas.optimizers import over
 from jsas.pytree import Array, Pytree, static
 
 ROUND = 5  # steps between reweightings
@@ -125,4 +126,4 @@ def _pliancy(problem: Any, variance: Array) -> Array:
 
 
 def _ratio(a: Array, b: Array) -> Array:
-    return jnp.where(b > 1e-18, a / jnp.where(b > 1e-18, b, 1), 0)
+    return over(a, b, b > 1e-18)

@@ -28,9 +28,9 @@ class Weighting(Pytree):
     band: Float[Array, "2"] | None = None
 
     @classmethod
-    def even(cls, weights: Array) -> "Weighting":
-        """With no shading."""
-        return cls(weights, np.eye(5)[-1])
+    def even(cls, pings: int) -> "Weighting":
+        """Of so many pings, all alike, with no shading."""
+        return cls(np.ones(pings), np.eye(5)[-1])
 
     def turned(self, angle: float) -> "Weighting":
         """Counter-clockwise, by rad, as its sonar has been."""

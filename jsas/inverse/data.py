@@ -14,12 +14,14 @@ from jsas.diagnostics import signals
 from jsas.grid import Grid
 from jsas.inverse import images
 from jsas.kernels import fourier
-from jsas.operators import Filter, Operator, blur, sums
+from jsas.operators import Filter, Operator, blur, coarse, sums
 from jsas.pytree import Array, traced
 from jsas.recording import Image, Recording
 from jsas.signal import pings, spectra
 from jsas.sonar import Sonar
 from jsas.weighting import Weighting
+
+LEAST_WORK = 2e7  # pixel-pings from which a fit factorises: it plans once, for hundreds of sums
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +55,16 @@ class Data:
         raise NotImplementedError
 
 
-def simulating(grid: Grid, sonar: Sonar, aspect: bool, whole: Sonar | None = None) -> operators.Simulate:
-    """The operator for a plain scene, or an aspect-dependent one."""
+def simulating(grid: Grid, sonar: Sonar, aspect: bool, whole: Sonar | None = None) -> Operator:
+    """The quickest operator for a plain scene, or an aspect-dependent one. A traced sonar cannot be planned for."""
     if aspect:
         return operators.AspectDependent.create(grid, sonar, whole)
-    return (None if traced(sonar) else operators.Factorised.create(grid, sonar)) or operators.Simulate(grid, sonar)
+    if traced(sonar, grid):
+        return operators.Simulate(grid, sonar)
+    if fast := operators.Factorised.create(grid, sonar, None, LEAST_WORK):
+        return fast
+    kept, gathering = coarse.plan(grid, sonar)
+    return operators.Simulate(kept, sonar) @ gathering if gathering else operators.Simulate(grid, sonar)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -256,7 +263,7 @@ class Spectrum(Data):
 def _imaging(grid: Grid, sonar: Sonar, weighting: Weighting | None) -> Operator:
     """`DelayAndSum`, with its normalisation worked out once."""
     fast, scale = (
-        operators.Factorised.create(grid, sonar, weighting),
+        operators.Factorised.create(grid, sonar, weighting, LEAST_WORK),
         sums.normalise(np.ones((), np.float32), sums.sensitivity(grid, sonar, weighting)),
     )
     summed = (

@@ -76,9 +76,8 @@ class Former:
             tuple(slice(k, min(k + size, n)) for k, size, n in zip(own[::-1], self.shape, grid.shape, strict=True))
             for own in starts
         ]
-        self.weights = (weighting or Weighting.even(np.ones(len(self.rows)))).replace(
-            sector=np.asarray((weighting or Weighting).sector)
-        )
+        self.weights = weighting or Weighting.even(len(self.rows))
+        self.weights = self.weights.replace(sector=np.asarray(self.weights.sector))
 
     def image(self, values: Any) -> Image:
         """With all that says how it was formed."""
@@ -107,14 +106,7 @@ class Former:
 
     def _steps(self, grid: Grid, sonar: Sonar) -> tuple[int, ...]:
         """Pixels between the places at which the sensitivity is worked out: a fifteenth of the scale of its changes."""
-        if not tables.is_smooth(sonar, self.weighting, grid):
-            return (1,) * len(grid.shape)
-        sonar, grid = geometry.aligned(sonar, grid)
-        sensors = np.concatenate(sonar.world_tracks())
-        distance = np.linalg.norm(
-            (sensors - sensors.clip(*grid.world_bounds()))[:, : 2 if sonar.beam else 3], axis=1
-        ).min()
-        scale = distance * min(sonar.beam.width if sonar.beam else 1, float(self.weights.edge), 1) / 15
+        scale = tables.smoothness(sonar, self.weighting, grid) / 15
         return tuple(2 ** int(np.log2(np.clip(scale / (abs(pitch) + 1e-30), 1, 32))) for pitch in np.array(grid.pitch))
 
     def _sum(self, grid: Grid, own: np.ndarray, samples: slice) -> Any:

@@ -70,7 +70,7 @@ def goes_on(recording: Recording, grid: Grid) -> bool:
     wide = grid.widened(margin)
     wide = wide.part(*(np.arange(0, n, -(-n // 96)) for n in wide.shape))
     weighting, odd = (
-        aperture.weighting_for(sonar, wide) or Weighting.even(np.ones(sonar.pings)),
+        aperture.weighting_for(sonar, wide) or Weighting.even(sonar.pings),
         centres.along.argsort().argsort() % 2,
     )
     first, second = (
@@ -113,10 +113,10 @@ def _without_points(recording: Recording, grid: Grid) -> tuple[Image, np.ndarray
     """The image of what is left, and the places [n, 3] and strengths [n] of the points that were taken out."""
     loaded, weighting = pings.load(recording), forming.usual_weighting(recording, grid)
     rest = parallel.to_host(loaded).select(np.flatnonzero(loaded.measured))
-    cell, places, strengths = planning.cell(rest.sonar, grid), np.zeros((0, 3)), np.zeros(0, np.complex64)
+    cell, places, strengths = planning.cell(rest.sonar, grid).clip(1, 16), np.zeros((0, 3)), np.zeros(0, np.complex64)
     steps = np.stack(np.meshgrid(*[np.linspace(-1, 1, 7)] * 2, [0]), -1).reshape(-1, 3) * np.append(grid.pitch[::-1], 0)
     for _ in range(ROUNDS):
-        if not (count := len(found := _peaks(image := forming.image_of(rest, grid), cell.clip(1, 16)))):
+        if not (count := len(found := _peaks(image := forming.Former(rest, grid, weighting).whole(), cell))):
             return image, places, strengths
         found = np.pad(found, ((0, POINTS - count), (0, 0)), "edge")
         for reach in (1, 1 / 4, 1 / 16):
@@ -126,7 +126,7 @@ def _without_points(recording: Recording, grid: Grid) -> tuple[Image, np.ndarray
         heard = parallel.to_host(sums.simulate(sizes * (np.arange(POINTS) < count), found, rest.sonar))
         rest = rest.replace(echoes=rest.echoes - pings.of_kind(heard, rest.echoes))
         places, strengths = np.vstack([places, found[:count]]), np.append(strengths, sizes[:count])
-    return forming.image_of(rest, grid), places, strengths
+    return forming.Former(rest, grid, weighting).whole(), places, strengths
 
 
 def fit(

@@ -11,6 +11,7 @@ from scipy import ndimage, spatial
 from jsas import geometry, parallel, waveform
 from jsas.grid import Grid
 from jsas.pytree import Array
+from jsas.signal.spectra import across_band
 from jsas.sonar import Sonar
 from jsas.surface import Mesh
 
@@ -30,9 +31,7 @@ def first_arrivals(echoes: np.ndarray, sonar: Sonar, grid: Grid) -> tuple[Float[
     echoes, start = np.pad(echoes, ((0, 0), (early, 0))), sonar.start_time - early / sonar.sample_rate
     sonar = sonar.replace(samples=sonar.samples + early, start_time=start)
     length, (low, high) = waveform.fft_length(sonar.samples + len(sonar.pulse)), sonar.band()
-    across = (2 * (np.fft.fftfreq(length) * float(sonar.sample_rate) + float(sonar.carrier)) - low - high) / (
-        high - low
-    )
+    across = across_band(sonar, length)
     pulse = np.fft.fft(np.asarray(sonar.pulse), length)  # shaded, so that a sidelobe is not taken for an echo
     shaded = (
         np.cos(np.pi / 2 * across.clip(-1, 1)) ** 2 * pulse.conj() / np.maximum(abs(pulse), 0.3 * abs(pulse).max()) ** 2

@@ -80,11 +80,7 @@ class _Job:
         self.rows = np.arange(int(np.sum(recording.measured)))
         sonar, length = operators.Filter(data.whitener).within(data.sonar), waveform.fft_length(data.sonar.samples + 16)
         sonar, target = parallel.to_host((sonar, data.target))
-        self.across = lambda n: (
-            (2 * (np.fft.fftfreq(n) * float(sonar.sample_rate) + float(sonar.carrier)) - sum(data.sonar.band()))
-            / np.ptp(data.sonar.band())
-        )
-        bins = np.flatnonzero(abs(across := self.across(length)) <= 1.05)
+        bins = np.flatnonzero(abs(across := spectra.across_band(data.sonar, length)) <= 1.05)
         bins = bins[across[bins].argsort()]
         self.paths, turn, self.noise = shapes.first_arrivals(target[self.rows], sonar.select(self.rows), self.grid)
         turn *= np.exp(
@@ -300,7 +296,7 @@ def fit(
         )
 
     sonar, surface = job.recording.sonar, Surface.of_distance(values, job.grid)
-    across, response = job.across(2 * spectra.half_length(sonar)), job.response(values, job.rows)
+    across, response = spectra.across_band(sonar, 2 * spectra.half_length(sonar)), job.response(values, job.rows)
     gain = np.interp(across, job.misfit.across, response)
     gain = gain if sonar.basebanded else np.where(np.fft.fftfreq(len(gain)) < 0, np.roll(gain[::-1], 1).conj(), gain)
     taps = parallel.to_host(

@@ -93,7 +93,7 @@ class Prior(Pytree):
 
 
 class Adaptive(Prior):
-    """A Gaussian prior whose variance at each pixel is learned from the scene, by `optimizers.Reweighting`.
+    """A Gaussian prior whose variance at each pixel is learned from the scene, by `reweighting.Reweighting`.
 
     With a network, or a forward model that may not be linear, it stands as the penalty that it inherits.
     """

@@ -55,6 +55,10 @@ class Chain(Operator):
     def __call__(self, x: Array, *unknowns: Any) -> Array:
         return self.second(self.first(x, *unknowns))
 
+    def then(self, later: Operator) -> Operator:
+        """See `Operator`."""
+        return Chain(self.first, self.second.then(later))
+
 
 class Function(Operator):
     """Any `function(x, *arguments, *unknowns)`, such as one with the signature of `simulate`."""

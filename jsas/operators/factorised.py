@@ -18,43 +18,39 @@ from jaxtyping import Complex, Float, Inexact
 from jsas import parallel
 from jsas.grid import Grid
 from jsas.kernels import filtering, model, primitive, table
-from jsas.operators import fans, tables
+from jsas.operators import coarse, fans, tables
 from jsas.operators.algebra import Simulate, adjoint
 from jsas.operators.fans import Fans, Shape
 from jsas.pytree import Array, static
 from jsas.sonar import Sonar
 from jsas.weighting import Weighting
 
-LEAST_WORK = 5e8  # pixel-pings, below which compiling would cost more than is saved
+LEAST_WORK = 2e8  # pixel-pings; below that, under 30 ms is saved on a CPU, and a first call takes 0.4 s longer
 
 
 @functools.cache
 def _sampling(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Which of so many rays, at twice the rate that an image needs, determine it; and the matrix to all of them.
 
-    They are picked by pivoted Cholesky factorisation. The matrix also undoes the droop of the kernel that follows.
+    The matrix also undoes the droop of the kernel that follows.
     """
-    from scipy.linalg import lapack
-
     lags = abs(np.arange(count)[:, None] - np.arange(count))
     covariance = np.sinc(np.arange(count) / 2)[lags]
-    _, order, rank, _ = lapack.dpstrf(covariance, fans.ERROR)
-    nodes, frequency = np.sort(order[:rank] - 1), (np.arange(4 * count) + 0.5) / (16 * count)
+    nodes, frequency = coarse.nodes_of(covariance, fans.ERROR), (np.arange(4 * count) + 0.5) / (16 * count)
     emphasised = np.cos(2 * np.pi * np.outer(np.arange(count), frequency)) / table.droop(2 * frequency, False)
-    system = covariance[np.ix_(nodes, nodes)] + fans.ERROR * np.eye(rank)
+    system = covariance[np.ix_(nodes, nodes)] + fans.ERROR * np.eye(len(nodes))
     return nodes.astype(np.float32), np.linalg.solve(system, emphasised.mean(1)[lags[nodes]]).astype(np.float32)
 
 
-def _rays(own: Fans, apex: Array, level: Array, shape: Shape) -> Float[Array, "blocks 3 n"]:
+def _rays(own: Fans, apex: Array, shape: Shape) -> Float[Array, "blocks 3 n"]:
     """The points at which each block is summed."""
-    z, (ahead_x, ahead_y) = apex[:, 2:], own.axis.T[..., None]
+    height, (ahead_x, ahead_y) = own.height[:, None], own.axis.T[..., None]
     tangents = own.tangents[:, :1] + own.tangents[:, 1:] * _sampling(shape.rays)[0][None]
     ranges = own.ranges[:, :1] + own.ranges[:, 1:] * np.arange(shape.points, dtype=np.float32)[None]
-    ground, scale = jnp.sqrt(jnp.maximum(ranges**2 - (z - level) ** 2, 0))[:, None], lax.rsqrt(1 + tangents**2)
+    ground, scale = jnp.sqrt(jnp.maximum(ranges**2 - height**2, 0))[:, None], lax.rsqrt(1 + tangents**2)
     units = jnp.stack([(ahead_x - tangents * ahead_y) * scale, (ahead_y + tangents * ahead_x) * scale, 0 * scale], 1)
-    return (jnp.asarray(apex).at[:, 2].set(level)[..., None, None] + units[..., None] * ground[:, None]).reshape(
-        len(apex), 3, -1
-    )
+    below = jnp.asarray(apex).at[:, 2].add(-own.height)
+    return (below[..., None, None] + units[..., None] * ground[:, None]).reshape(len(apex), 3, -1)
 
 
 def _finer(sums: Complex[Array, "blocks rays points"], shape: Shape) -> Complex[Array, "blocks n"]:
@@ -139,9 +135,7 @@ class Factorised(Simulate):
             traces = tables.compress(echoes.reshape(-1, sonar.samples), spectrum, plan).reshape(*pings.shape[:2], -1)
             # A block that does not hear the grid is told that its record starts long afterwards.
             pings = pings.at[..., model.OFFSET].add(1e9 * (1 - own.heard[:, None]))
-            sums = jax.vmap(functools.partial(primitive.gather, plan=plan))(
-                traces, pings, _rays(own, apex, pixels[2, 0], shape)
-            )
+            sums = jax.vmap(functools.partial(primitive.gather, plan=plan))(traces, pings, _rays(own, apex, shape))
             finer = _finer(sums.reshape(len(apex), -1, shape.points) * turns[:, None], shape)
             return primitive.gather(
                 finer, tables.stacked(merged.variant, _as_pings(own, apex, wavenumber, shape)), pixels, merged

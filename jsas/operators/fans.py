@@ -37,6 +37,7 @@ class Fans(Pytree):
       axis: the horizontal unit vector along its middle.
       tangents: of the first ray's angle off that, and the step to the next.
       ranges: of the first point on each ray, and the step to the next, m.
+      height: of the apex over the grid, m.
       heard: 1, or 0 if the block does not hear the grid.
     """
 
@@ -44,16 +45,15 @@ class Fans(Pytree):
     axis: Float[Array, "blocks 2"]
     tangents: Float[Array, "blocks 2"]
     ranges: Float[Array, "blocks 2"]
+    height: Float[Array, " blocks"]
     heard: Float[Array, " blocks"]
 
 
 def band(sonar: Sonar) -> np.ndarray:
     """Hz: all but a share ERROR of what the matched filter passes."""
-    length = waveform.fft_length(8 * len(sonar.pulse))
-    frequency = np.fft.fftshift(np.fft.fftfreq(length))
-    power = np.fft.fftshift(abs(np.fft.fft(sonar.pulse, length)) ** 2) * (sonar.basebanded | (frequency >= 0))
-    edges = frequency[np.searchsorted(power.cumsum() / power.sum(), [ERROR, 1 - ERROR])]
-    return (edges + np.array([-1, 1]) / length) * float(sonar.sample_rate) + float(sonar.carrier)
+    frequency, power = tables.spectrum(sonar)
+    edges = frequency[np.searchsorted(power.cumsum(), [ERROR, 1 - ERROR])]
+    return edges + np.array([-1, 1]) * (frequency[1] - frequency[0])
 
 
 def _wedge(sonar: Sonar, weighting: Weighting | None, grid: Grid) -> tuple[np.ndarray, float] | None:
@@ -147,7 +147,11 @@ def _planned(
     if (near - (FADE + 2) * step <= height)[heard].any():  # its rays would start under the track
         return None
     tangents, ranges = [-np.tan(half) - (table.LEAD + 0.1) * turn, turn], [near - (FADE + 2) * step, step]
-    parts = *(np.stack(own, 1) for own in ([np.cos(axis), np.sin(axis)], tangents, ranges)), heard
+    parts = (
+        *(np.stack(own, 1) for own in ([np.cos(axis), np.sin(axis)], tangents, ranges)),
+        apex[:, 2] - bounds[0, 2],
+        heard,
+    )
     arrays = [own.astype(np.float32) for own in parts]
     # In pixel-pings of the plainest kernel, as measured on a CPU.
     pixels = np.minimum(half * (farthest**2 - ground**2) / abs(math.prod(grid.pitch)), math.prod(grid.shape))[

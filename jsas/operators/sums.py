@@ -182,7 +182,7 @@ def delay_and_sum(
 @jax.jit
 def _delay_and_sum(echoes: Array, grid: Grid | Points, sonar: Sonar, measured: Array | None, weighting: Any) -> Array:
     if measured is not None:
-        echoes, weighting = jnp.where(measured[:, None], echoes, 0), weighting or Weighting.even(np.ones(sonar.pings))
+        echoes, weighting = jnp.where(measured[:, None], echoes, 0), weighting or Weighting.even(sonar.pings)
         weighting = weighting.replace(pings=weighting.pings * measured)
     gain = sensitivity(grid, sonar, weighting, real=not jnp.iscomplexobj(echoes))
     return normalise(weighted_sum(echoes, grid, sonar, weighting), gain)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jsas import tracks, waveform
+from jsas.geometry import aligned
 from jsas.grid import Grid, Points
 from jsas.kernels import filtering, model, primitive, table
 from jsas.pytree import Array
@@ -110,6 +111,16 @@ def is_smooth(sonar: Sonar, weighting: Weighting | None, grid: Grid) -> bool:
     return beam is None or float(beam.field_of_view) >= 3.2 * beam.width or _in_view(sonar, grid)
 
 
+def smoothness(sonar: Sonar, weighting: Weighting | None, grid: Grid) -> float:
+    """The least distance over which a ping's weight changes much across the grid, m; 0 unless it `is_smooth`."""
+    if not is_smooth(sonar, weighting, grid):
+        return 0.0
+    sonar, grid = aligned(sonar, grid)
+    sensors = np.concatenate(sonar.world_tracks())
+    distance = np.linalg.norm((sensors - sensors.clip(*grid.world_bounds()))[:, : 2 if sonar.beam else 3], axis=1).min()
+    return float(distance * min(sonar.beam.width if sonar.beam else 1, float(weighting.edge) if weighting else 1, 1))
+
+
 def _in_view(sonar: Any, grid: Grid) -> bool:
     """Whether all of the grid is in every ping's field of view."""
     if (angle := float(sonar.beam.field_of_view)) >= 6.283:
@@ -121,6 +132,15 @@ def _in_view(sonar: Any, grid: Grid) -> bool:
 def simplified(sonar: Sonar, grid: Grid) -> Sonar:
     """Less a beam that makes no difference on the grid."""
     return sonar.replace(beam=None) if sonar.beam and sonar.beam.width >= 6.283 and _in_view(sonar, grid) else sonar
+
+
+def spectrum(sonar: Sonar) -> tuple[np.ndarray, np.ndarray]:
+    """Frequencies in Hz, rising evenly, and the share of the analytic pulse's energy at each. On the host."""
+    length = waveform.fft_length(8 * len(sonar.pulse))
+    frequency = np.fft.fftshift(np.fft.fftfreq(length))
+    power = np.fft.fftshift(abs(np.fft.fft(np.asarray(sonar.pulse, complex), length)) ** 2)
+    power *= sonar.basebanded | (frequency >= 0)
+    return frequency * float(sonar.sample_rate) + float(sonar.carrier), power / power.sum()
 
 
 def _frequencies(sonar: Sonar) -> np.ndarray:

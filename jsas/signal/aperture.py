@@ -101,11 +101,11 @@ def looks(sonar: Sonar, grid: Grid, count: int, window: Window | None = None) ->
     On a strip each pixel's own aperture is cut, so that a look is the same all along it.
     """
     whole, own = weighting_for(sonar, grid, window), _own_aperture(sonar, grid, 0.5**0.5)
-    whole = whole or Weighting.even(np.ones(sonar.pings))
+    whole = whole or Weighting.even(sonar.pings)
     if count >= 1 and own and is_strip(sonar, grid, own):
         ends = 1.0 if whole.course is not None else EVERYTHING
         if whole.course is None:
-            whole = Weighting.even(whole.pings).replace(course=own[0], edge=own[1])
+            whole = Weighting.even(sonar.pings).replace(pings=whole.pings, course=own[0], edge=own[1])
         nearest = np.linalg.norm(sonar.world("tx") - geometry.centre(grid), axis=1).argmin()
         side = np.sign(np.sin(geometry.look_angles(sonar, geometry.centre(grid))[nearest] - own[0][nearest])) or 1
         cuts = np.linspace(-1, 1, count + 1) * side * own[1] / whole.edge

@@ -38,7 +38,7 @@ class Navigation(NamedTuple):
     def applied(self, sonar: Sonar, towards: np.ndarray) -> Sonar:
         """The corrected sonar, whose scene lies on the side of a point."""
         firings, (tx, rx), course = sonar.transmissions(), sonar.world_tracks(), sonar.course()
-        side = np.sign(np.sin(overlaps.headings(sonar, towards) - course))
+        side = overlaps.sides(sonar, towards)
         shift = tracks.turned(
             np.stack([self.surge[firings], -side * self.sway[firings], self.heave[firings]], 1), course
         )
@@ -190,6 +190,6 @@ def navigate(recording: Recording, towards: np.ndarray, progress: Callable = ite
     speed = surge[:, 0] @ certainty / (certainty.sum() + 1e-30)  # a wrong logged speed adds up, however slowly
     speed *= abs(speed) > CLEAR / np.sqrt(certainty.sum() + 1e-30) + centres.array / 50
     jitter = _believed(certainty[:, None, None], (certainty * (surge[:, 0] - speed))[:, None])[:, 0]
-    side = np.sign(np.sin(heading - course))[np.unique(firings, return_index=True)[1]]
+    side = overlaps.sides(sonar, towards)[np.unique(firings, return_index=True)[1]]
     sway, heave = (_summed(_bridged(own, known)) for own in (-towards_scene, up))
     return Navigation(sway, heave, _summed(jitter, MEMORY) + _summed(np.full(count, speed)), turn * side, coherence)

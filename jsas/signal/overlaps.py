@@ -97,6 +97,11 @@ def headings(sonar: Sonar, towards: np.ndarray) -> np.ndarray:
     return left - np.pi * ((tracks.plan(towards - sonar.world("tx")) * np.exp(-1j * left)).real < 0)
 
 
+def sides(sonar: Sonar, towards: np.ndarray) -> np.ndarray:
+    """[pings]: 1 where those headings are to the left of the course, and -1 to its right."""
+    return np.sign(np.sin(headings(sonar, towards) - sonar.course()))
+
+
 class Overlap(NamedTuple):
     """Two successive transmissions.
 

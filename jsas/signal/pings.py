@@ -57,9 +57,10 @@ def load(
     source = parallel.to_host(recording.echoes) if isinstance(recording.echoes, jax.Array) else recording.echoes
 
     def read(slots: np.ndarray) -> np.ndarray:
-        block, own = np.zeros((len(slots), sonar.samples), dtype), padded[slots][real[slots]]
-        block[: len(own)] = source[own, cut] if dtype == np.complex64 else conditioning.centred(source[own])[:, cut]
-        return block
+        own = padded[slots][real[slots]]
+        block = source[own, cut] if dtype == np.complex64 else conditioning.centred(source[own])[:, cut]
+        more = len(slots) - len(own)
+        return np.asarray(np.pad(block, ((0, more), (0, 0))) if more else block, dtype)
 
     return Recording(parallel.place_rows(read, np.arange(count), (sonar.samples,)), sonar, real)
 

@@ -32,6 +32,12 @@ def _power(echoes: Array, weights: Array, length: int) -> Array:
     return parallel.sum_rows(summed, weights, echoes)
 
 
+def across_band(sonar: Sonar, length: int) -> np.ndarray:
+    """Where each bin of an FFT lies in the pulse's band, from -1 at its bottom to 1 at its top."""
+    frequency, (low, high) = np.fft.fftfreq(length, 1 / float(sonar.sample_rate)) + float(sonar.carrier), sonar.band()
+    return (2 * frequency - low - high) / (high - low)
+
+
 def _in_band(sonar: Sonar, length: int) -> tuple[np.ndarray, np.ndarray]:
     """Each bin's frequency (its size alone, for real signals), and whether the pulse's band holds it."""
     frequency = np.fft.fftfreq(length, 1 / float(sonar.sample_rate))

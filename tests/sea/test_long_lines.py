@@ -1,4 +1,4 @@
-"""Skipping, panels and factorisation change the cost, and not the image."""
+"""Skipping, panels, factorisation and coarsening change the cost, and not the image."""
 
 import jax
 import numpy as np
@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import jsas
 from jsas import geometry
-from jsas.inverse import forming
-from jsas.operators import Factorised, sums, tables
+from jsas.inverse import data, forming
+from jsas.operators import Factorised, coarse, sums, tables
 from jsas.signal import aperture
 from jsas.tasks import synthetic
 from tests import oracle, rigs
@@ -22,7 +22,7 @@ def test_only_what_adds_nothing_is_skipped(seed):
     rng, sonar = np.random.default_rng(seed), rigs.at_sea(1.2)
     beam = jsas.Beam(rng.uniform(1, 2, sonar.pings), *rng.uniform([0.05, 0.05, 0.1], [0.6, 4, 4]))
     sonar, grid = sonar.replace(beam=beam), jsas.Grid.from_extent((-9, 9), rng.uniform([-2, 11], [9, 15]), (256, 128))
-    weighting = jsas.Weighting.even(np.ones(sonar.pings)).replace(
+    weighting = jsas.Weighting.even(sonar.pings).replace(
         course=beam.heading - 1.6, edge=0.5, sector=np.sort(rng.uniform(-1, 1, 2))
     )
     echoes = rigs.noise((sonar.pings, sonar.samples))
@@ -61,6 +61,33 @@ def test_factorised_sums_match_the_direct_ones_and_are_an_exact_pair(name):
     if weighting is None:
         assert jsas.dot_test(fast, fast.backproject, grid.shape, jax.random.key(0)) < 1e-4
         assert oracle.error_db(fast(rigs.noise(grid.shape)), jsas.simulate(rigs.noise(grid.shape), grid, sonar)) < -50
+
+
+def test_a_fit_takes_the_factorised_sum_and_its_gradient_is_the_direct_one():
+    grid, sonar, _ = cases("circle")
+    fast, echoes = data.simulating(grid, sonar, False), rigs.noise((sonar.pings, sonar.samples))
+    assert isinstance(fast, Factorised)
+    assert oracle.error_db(fast.adjoint(echoes, rigs.noise(grid.shape)), jsas.backproject(echoes, grid, sonar)) < -50
+
+
+@pytest.mark.parametrize("kind", ["monostatic", "bistatic", "map", "moving"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_fine_scene_sounds_the_same_from_fewer_pixels(kind, seed):
+    grid, sonar = rigs.rig(kind, seed)
+    grid, sonar = grid.resampled((150, 120)), sonar.select(np.arange(66) % 11)
+    kept, gathering = coarse.plan(grid, sonar)
+    assert np.prod(kept.shape) < np.prod(grid.shape) / 3
+    corner = np.zeros(grid.shape, np.float32)
+    corner[1, -2] = 1
+    for scene in (rigs.noise(grid.shape, seed), corner):
+        assert oracle.error_db(jsas.simulate(gathering(scene), kept, sonar), jsas.simulate(scene, grid, sonar)) < -47
+
+
+def test_every_pixel_is_kept_if_it_is_coarse_or_draped_or_a_beam_has_an_edge():
+    (grid, sonar), edged = rigs.rig(), rigs.rig("weighted")[1].select(np.arange(66) % 11)
+    fine, sonar = grid.resampled((150, 120)), sonar.select(np.arange(66) % 11)
+    for own in ((grid, sonar), (fine.draped(np.zeros(fine.shape)), sonar), (fine, edged)):
+        assert coarse.plan(*own)[1] is None
 
 
 def test_factorisation_is_declined_where_it_would_be_wrong_or_slower():

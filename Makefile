@@ -1,7 +1,8 @@
 PYTHON ?= python3
+CUDA ?= cuda13
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: .venv/installed
 	$(BIN)/jsas demo
@@ -15,6 +16,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# On a machine with an NVIDIA card. JAX fails here if it finds none. For a driver older than 580, give CUDA=cuda.
+gpu: export JAX_PLATFORMS = cuda,cpu
+gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false
+gpu: .venv/installed-$(CUDA) .venv/gpu-compiler
+	$(BIN)/python experiments/card.py --tools=.venv/gpu-compiler
+	$(BIN)/pytest -n 2 -q tests/test_imaging.py tests/sea/test_long_lines.py tests/kernels/test_gpu.py -k 'not compile and not collide'
+
 # uv installs the same packages as pip, several times faster.
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -24,8 +32,8 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -e '.[dev]'
+.venv/installed-%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -e '.[dev,$*]'
 	touch $@
 
 # XLA's GPU compiler runs without a GPU. It has its own folder, since JAX would complain of it at every start.
@@ -33,4 +41,5 @@ $(BIN)/uv:
 	rm -rf $@
 	v=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)'); \
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $@ --no-deps \
-	  jax-cuda12-plugin==$$v jax-cuda12-pjrt==$$v nvidia-cuda-nvcc-cu12 || { rm -rf $@; exit 1; }
+	  jax-cuda13-plugin==$$v jax-cuda13-pjrt==$$v \
+	  nvidia-cuda-nvcc nvidia-nvvm nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm || { rm -rf $@; exit 1; }

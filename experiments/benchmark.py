@@ -1,6 +1,6 @@
-"""Times every operator, gradient, reader, method and command, small and ten times larger, beside the peers.
+"""Times the sums beside the peers, and every operator, gradient and reader, and whole commands.
 
-Operators are compiled afresh. Methods and commands use an empty compilation cache on their first run.
+Operators are compiled afresh. Commands use an empty compilation cache on their first run.
 """
 
 import contextlib
@@ -9,8 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,25 +21,13 @@ import numpy as np
 import peers
 import psutil
 from absl import flags
+from timing import measure, noise, operations, seconds, steady
 
 import jsas
 from jsas.io import arrays, schema
-from jsas.tasks import missing, synthetic
+from jsas.tasks import synthetic
 
-PARTS = flags.DEFINE_list("parts", "peers,apertures,operators,readers,methods,commands", "What to time.")
-
-
-def seconds(function: Callable[[], Any]) -> float:
-    """One run."""
-    started = time.perf_counter()
-    jax.block_until_ready(function())
-    return time.perf_counter() - started
-
-
-def steady(function: Callable[[], Any]) -> float:
-    """The median of several runs, after two that are not counted."""
-    repeats = int(np.clip(0.5 / min(seconds(function), seconds(function)), 3, 50))
-    return float(np.median([seconds(function) for _ in range(common.size(repeats, 1))]))
+PARTS = flags.DEFINE_list("parts", "peers,apertures,operators,readers,commands", "What to time.")
 
 
 @contextlib.contextmanager
@@ -58,14 +45,9 @@ def watching(process: psutil.Process) -> Iterator[list[float]]:
     done.set()
 
 
-def noise(*shape: int) -> Any:
-    """On the device."""
-    return jax.random.normal(jax.random.key(0), shape)
-
-
 def against_peers() -> Iterator[dict]:
     """G pixel-pings a second on a monostatic circle."""
-    sizes = [(256, 360), (512, 360), (1024, 360)] + [(2048, 1024)] * (jax.default_backend() != "cpu")
+    sizes = [(230, 360), (610, 360), (1100, 720)] + [(2048, 1024)] * (jax.default_backend() != "cpu")
     for pixels, pings in common.size(sizes, [(32, 16)]):
         grid, sonar = common.square(0.3, pixels), synthetic.turntable(pings)
         placed = jax.device_put((grid, sonar))
@@ -75,7 +57,6 @@ def against_peers() -> Iterator[dict]:
             "jsas, XLA back end": partial(jsas.backproject, noise(pings, sonar.samples), *placed, tuned=False),
             "plain XLA": peers.plain_xla(grid, sonar),
             "torchbp": peers.torchbp(grid, sonar),
-            "vbeam": peers.vbeam(grid, sonar),
         }
         yield {"size": f"{pixels}² × {pings}"} | {
             k: round(pixels**2 * pings / steady(job) / 1e9, 2) for k, job in jobs.items() if job
@@ -84,7 +65,7 @@ def against_peers() -> Iterator[dict]:
 
 def apertures() -> Iterator[dict]:
     """G pixel-pings a second on a long, straight, basebanded aperture, through the whole of `tasks.image`."""
-    for n in common.size([768, 1536], [32]):
+    for n in common.size([700, 1300, 2500], [32]):
         size = n / 1024
         grid = jsas.Grid.from_extent((40 * size, 65 * size), (-12.5 * size, 12.5 * size), (n, n))
         track = np.linspace([0, -4, 10], [0, 4, 10], n) * size
@@ -109,36 +90,8 @@ def apertures() -> Iterator[dict]:
         yield {"size": f"{n}² × {n}"} | {k: round(n**3 / steady(job) / 1e9, 1) for k, job in jobs.items() if job}
 
 
-def _operations(where: Any, sonar: jsas.Sonar) -> dict[str, tuple]:
-    shape = where.positions.shape[:-1]
-    echoes, scene = noise(sonar.pings, sonar.samples), noise(*shape)
-
-    def brightness(moved: dict, echoes: Any, where: Any, sonar: jsas.Sonar) -> Any:
-        return jsas.losses.power(jsas.backproject(echoes, where, sonar.replace(**moved))).sum()
-
-    track = {name: getattr(sonar, name) for name in ("tx", "rx", "sound_speed")}
-    return {
-        "backproject": (jsas.backproject, echoes, where, sonar),
-        "simulate": (jsas.simulate, scene, where, sonar),
-        "scene gradient": (jax.grad(lambda *a: jsas.losses.power(jsas.simulate(*a)).sum()), scene, where, sonar),
-        "geometry gradient": (jax.grad(brightness), track, echoes, where, sonar),
-    }
-
-
-def _measure(function: Callable, *arguments: Any) -> dict[str, float]:
-    arguments = jax.device_put(arguments)
-    compiled, compiling = common.timed(lambda: jax.jit(function).lower(*arguments).compile())
-    usage = compiled.memory_analysis()
-    megabytes = (usage.argument_size_in_bytes + usage.output_size_in_bytes + usage.temp_size_in_bytes) / 1e6
-    return {
-        "compile (s)": compiling,
-        "run (ms)": round(1e3 * steady(partial(compiled, *arguments)), 1),
-        "memory (MB)": round(megabytes),
-    }
-
-
 def operators() -> Iterator[dict]:
-    """Compile time, run time, and the memory that XLA holds, for each kind of geometry."""
+    """Compile time, run time, and XLA's temporaries, for each kind of geometry."""
     side, pings = common.size((317, 359), (17, 9))
     grid, sonar = common.square(0.3, side), synthetic.turntable(pings)
     cases: dict[str, tuple] = {
@@ -155,15 +108,15 @@ def operators() -> Iterator[dict]:
         "loose points": (jsas.Points.create(np.random.default_rng(0).uniform(-0.3, 0.3, (side**2, 3))), sonar),
     }
     for case in common.size(cases, ["monostatic"]):
-        for name, job in _operations(*cases[case]).items():
-            yield {"case": case, "operation": name, **_measure(*job)}
+        for name, job in operations(*cases[case]).items():
+            yield {"case": case, "operation": name, **measure(*job)}
     for case in common.size(["monostatic", "10× pixels"], ["monostatic"]):
         shape = cases[case][0].shape
-        yield {"case": case, "operation": "psf", **_measure(jsas.psf, *cases[case])}
+        yield {"case": case, "operation": "psf", **measure(jsas.psf, *cases[case])}
         yield {
             "case": case,
             "operation": "convolve",
-            **_measure(jsas.convolve, noise(*shape), noise(*(2 * n - 1 for n in shape))),
+            **measure(jsas.convolve, noise(*shape), noise(*(2 * n - 1 for n in shape))),
         }
 
 
@@ -216,49 +169,16 @@ def readers() -> Iterator[dict]:
             }
 
 
-def library() -> Iterator[dict]:
-    """Each method with its defaults, but for positive reflectivity, on 120 pings. Filling keeps one in four."""
-    for side in common.size([32, 101], [16]):
-        grid = common.square((side - 1) / 1e3, side)
-        recording, _ = synthetic.observe("target", grid, synthetic.turntable(120), 20, parts=3)
-        thinned, jobs = recording.keeping(missing.every(120, 4)), dict[str, Any]()
-        for task, source, known in (
-            ("deconvolve", recording, jsas.tasks.methods("DECONVOLVERS")),
-            ("fill", thinned, jsas.tasks.methods("FILLERS")),
-        ):
-            for method, own in known.items():
-                choices = {"reflectivity": "positive"} if "reflectivity" in own.options.declared else {}
-                jobs[f"{task}, {method}"] = partial(getattr(jsas.tasks, task), source, grid, method, **choices)
-        jobs["focus"] = partial(jsas.tasks.focus, recording, grid)
-        for name in common.size(jobs, ["deconvolve, wiener", "fill, bilinear"]):
-            with watching(psutil.Process()) as memory:
-                first, second = (common.timed(jobs[name])[1] for _ in range(2))
-            yield {
-                "method": name,
-                "pixels": f"{side}²",
-                "first (s)": first,
-                "second (s)": second,
-                "process (MB)": round(max(memory)),
-            }
-
-
 def commands() -> Iterator[dict]:
     """Whole processes, with an empty compilation cache and then with the one that they leave."""
     lines = ["--help"]
     for tag, pings, side in common.size([("a", 360, 100), ("b", 3600, 316)], []):
-        lines += [f"simulate rocks --pings={pings} --pixels={side},{side} --snr=20 --out={tag}.h5", f"info {tag}.h5"]
-        lines += [
-            f"convert {tag}.h5 --out={tag}.mat",
-            f"image {tag}.h5 --out={tag}1.h5",
-            f"compare {tag}1.h5 --truth={tag}.h5 --out=c.png",
-        ]
-    if not common.QUICK.value:
-        lines += [
-            "deconvolve a.h5 --reflectivity=positive --out=d.h5",
-            "fill a.h5 --keep_every=12 --reflectivity=positive --out=f.h5",
-        ]
-        lines += ["fill a.h5 --keep_every=12 --out=f.h5", "focus a.h5 --out=g.h5"]
-        lines += ["image REAL --background=EMPTY --pixels=400,400 --out=r.h5"] * bool(common.BACKGROUND.value)
+        lines += [f"simulate rocks --pings={pings} --pixels={side},{side} --snr=20 --out={tag}.h5"]
+        lines += [f"image {tag}.h5 --out={tag}1.h5"]
+    if common.BACKGROUND.value:
+        lines += ["image REAL --background=EMPTY --pixels=400,400 --out=r.h5"]
+        lines += ["deconvolve REAL --background=EMPTY --x=-0.09,0.09 --y=-0.15,0.15 --pixels=91,151 --out=s.h5"]
+    lines += common.size(["demo"], [])
     real = {"REAL": str(Path(common.RECORDING.value or "").resolve())}
     real["--background=EMPTY"] = f"--background={Path(common.BACKGROUND.value or '').resolve()}"
     with tempfile.TemporaryDirectory() as folder:
@@ -288,7 +208,6 @@ def main() -> None:
         "apertures": apertures,
         "operators": operators,
         "readers": readers,
-        "methods": library,
         "commands": commands,
     }
     for name in PARTS.value:

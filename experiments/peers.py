@@ -56,30 +56,3 @@ def torchbp(grid: jsas.Grid, sonar: jsas.Sonar, stages: int = 0) -> Callable[[],
     carrier = float(np.mean(sonar.band()) * 3e8 / sonar.sound_speed[0])
     form = partial(torchbp.ops.cfbp, stages=stages) if stages else torchbp.ops.backprojection_cart_2d
     return lambda: form(data, extent, carrier, step, track).ravel()[0].item()
-
-
-def vbeam(grid: jsas.Grid, sonar: jsas.Sonar) -> Callable[[], Any] | None:
-    """Its kernel for one point and one ping, mapped over points and scanned over pings."""
-    if not importlib.util.find_spec("vbeam"):
-        return None
-    from vbeam.fastmath import backend_manager
-
-    backend_manager.active_backend = "jax"
-    from vbeam import apodization, core, interpolation, wavefront
-
-    traces, step = _traces(sonar)
-    models = wavefront.STAIWavefront(), core.ReflectedWavefront(), 2.0, core.WaveData(t0=0.0)
-    rest = interpolation.FastInterpLinspace(0.0, step, traces.shape[1]), None, apodization.NoApodization()
-
-    @jax.jit
-    def image(traces: Any, track: Any, points: Any) -> Any:
-        def add(total: Any, ping: tuple) -> tuple:
-            element = core.ElementGeometry(ping[1])
-            return total + jax.vmap(lambda p: core.signal_for_point(element, p, element, ping[0], *models, *rest))(
-                points
-            ), None
-
-        return jax.lax.scan(add, jnp.zeros(len(points), jnp.complex64), (traces, track))[0]
-
-    arguments = jax.device_put((traces, sonar.tx, grid.positions.reshape(-1, 3)))
-    return lambda: image(*arguments)

@@ -8,6 +8,7 @@ import contextlib
 import io
 import re
 import shlex
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -86,7 +87,7 @@ def families(work: int) -> dict[str, tuple[str, list[str]]]:
 
 def _timed(line: str) -> float:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        return min(seconds(lambda: cli.run([*shlex.split(line), "--insist", "--overwrite"])) for _ in range(2))
+        return min(seconds(lambda: cli.run([*shlex.split(line), "--overwrite"])) for _ in range(2))
 
 
 def rows() -> Iterator[dict]:
@@ -104,6 +105,7 @@ def rows() -> Iterator[dict]:
             with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
                 for k in sorted({0, *wanted}):
                     times[k, column] = _timed([f"simulate {scene} --out=in.h5", *lines][k])
+                    print(f"{family}, {work}×: {names[k]}: {times[k, column]:.2f} s", file=sys.stderr, flush=True)
         for k in wanted:
             yield (
                 {"job": family, "command": " ".join(names[k].split())}

@@ -81,6 +81,8 @@ def main() -> None:
         run(sys.argv[1:])
     except JsasError as error:
         _fail(str(error), 143 if isinstance(error, Stopped) else 1)
+    except BrokenPipeError:  # the reader has left, as `head` does; a normal exit would try to flush again
+        os._exit(128 + signal.SIGPIPE)
     except (MemoryError, RuntimeError, ValueError) as error:
         from jsas.cli import hosts
 

@@ -59,7 +59,8 @@ def _gather_block(traces: Array, pings: Array, points: Array, variant: model.Var
     taps = jax.vmap(partial(_taps, points=points, variant=variant, length=length))(pings)
 
     def add(total: Any, ping: tuple) -> tuple[Any, None]:
-        return total + _read(*ping, length, curved), None
+        entries, position, gain, rays = ping
+        return total + _read(entries, position, gain, rays, length, curved), None
 
     return lax.scan(add, jnp.zeros_like(traces, shape=points.shape[1:]), (tables, *taps))[0]
 

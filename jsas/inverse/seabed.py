@@ -46,10 +46,14 @@ def _is_strip(sonar: Sonar, grid: Grid) -> bool:
     )
 
 
+def _clipped(sizes: np.ndarray) -> np.ndarray:
+    """So that a few targets do not count."""
+    return sizes.clip(0, np.quantile(sizes, 0.9))
+
+
 def _is_speckle(sizes: np.ndarray) -> bool:
     """Once clipped, its mean is 0.9 of its RMS. That of a few targets and their sidelobes is far less."""
-    sizes = sizes.clip(0, np.quantile(sizes, 0.9))
-    return bool(sizes.mean() > 0.75 * np.sqrt((sizes**2).mean()))
+    return bool(_clipped(sizes).mean() > 0.75 * np.sqrt((_clipped(sizes) ** 2).mean()))
 
 
 def fills(image: Image) -> bool:
@@ -61,7 +65,8 @@ def fills(image: Image) -> bool:
 def goes_on(recording: Recording, grid: Grid) -> bool:
     """Whether the grid is part of a strip, and is surrounded by speckle that is echoes and not noise.
 
-    The images from alternate phase centres agree on echoes, and not on noise.
+    The images from alternate phase centres hold more power in their sum than in their difference, unless they are
+    noise. Their phases would not tell: in a shadow each holds only aliases, which are opposite in the two.
     """
     sonar = recording.sonar.select(pings.measured_rows(recording))
     if not _is_strip(sonar, grid) or (centres := geometry.phase_centres(sonar)) is None:
@@ -82,7 +87,10 @@ def goes_on(recording: Recording, grid: Grid) -> bool:
     sizes = np.abs(np.add(first, second), dtype=float)
     if (ring := ring & (sizes > 0)).sum() < 100:
         return False
-    agreement = np.cos(np.angle(first[ring]) - np.angle(second[ring])).mean()
+    added, less = (
+        (_clipped(own[ring]) ** 2).mean() for own in (sizes, np.abs(np.subtract(first, second), dtype=float))
+    )
+    agreement = (added - less) / (added + less)  # in noise its deviation is 1 / √(2 · cells), of about 4 pixels each
     return bool(agreement > 5 / np.sqrt(2 * ring.sum() / 4)) and _is_speckle(sizes[ring])
 
 

@@ -77,6 +77,13 @@ def test_noise_corrects_nothing_and_is_no_seabed():
     assert not seabed.goes_on(rigs.seabed(sonar, lambda x, y: 0, [(0, 10.5, 1), (0.3, 10.2, 1)], snr=10), TILE)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_tile_at_the_edge_of_a_shadow_is_still_seabed(seed):
+    small = jsas.Grid.from_extent((-0.15, 0.15), (10.35, 10.65), (13, 13))
+    sonar = geometry.facing(rigs.at_sea(), small)
+    assert seabed.goes_on(rigs.seabed(sonar, lambda x, y: (y < 10.65) | (abs(x) > 0.5), seed=seed), small)
+
+
 def test_deconvolving_keeps_the_seabed_and_takes_a_bright_targets_sidelobes_off_it(tile):
     image, scene = jsas.tasks.image(tile, TILE).values, jsas.tasks.deconvolve(tile, TILE).scene
     before, after = (

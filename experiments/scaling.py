@@ -63,9 +63,9 @@ def families(work: int) -> dict[str, tuple[str, list[str]]]:
                 "focus in.h5 --out=focused.h5",
             ],
         ),
-        "volume": (
-            f"sphere --track=rings --pings={round(11 * work**0.5)} --scale={0.5 * work**0.25}",
-            ["image in.h5 --out=image.h5"],
+        "solid": (
+            f"sphere --track=rings --pings={3 * work} --snr=20",
+            [f"{own} in.h5 --out={own[:4]}.h5" for own in ("image", "deconvolve --reflectivity=surface")],
         ),
         "fit": (
             f"target --snr=20 --pings={round(67 * root)} {_square(43 * root, 2e-3)}",

@@ -27,6 +27,7 @@ def script(name, *arguments, code=0):
         ("focusing", None, {"focusing": 2}),
         ("benchmark", None, {"peers": 1, "apertures": 1, "operators": 6, "readers": 1, "commands": 1}),
         ("scaling", None, {"scaling": 2}),
+        ("card", None, {"checks": 1, "sums": 5, "network": 1}),
     ],
 )
 def test_quick_mode_writes_its_tables_and_figures(here, name, flagfile, tables):
@@ -35,7 +36,7 @@ def test_quick_mode_writes_its_tables_and_figures(here, name, flagfile, tables):
     script(name, "--quick", f"--recording={folder}", "--out=out", *flags)
     assert {table: len(rows(f"out/{table}.csv")) for table in tables} == tables
     assert all(Path(f"out/{table}.md").exists() for table in tables) and "--quick" in Path("out/run.flags").read_text()
-    assert name in ("benchmark", "scaling", "insas_compact") or list(Path("out").glob("*.png"))
+    assert name in ("benchmark", "scaling", "card", "insas_compact") or list(Path("out").glob("*.png"))
 
 
 def test_strip_map_targets_reach_their_theoretical_resolution(here):

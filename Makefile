@@ -7,6 +7,8 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/jsas demo
 
+# Most of the tests' time would go on optimising programs that run for a moment. `make test XLA_FLAGS=` does optimise.
+test: export XLA_FLAGS = --xla_backend_optimization_level=0
 test: .venv/installed-dev $(if $(filter Linux,$(shell uname)),.venv/gpu-compiler)
 	$(BIN)/pytest -n 2 --dist=worksteal -q
 

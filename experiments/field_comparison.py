@@ -25,7 +25,7 @@ def main() -> None:
             choices = {
                 "reflectivity": "positive",
                 "field": field,
-                **common.size({}, {"prior": "tv", "response": "flat"}),
+                **common.size({}, {"prior": "tv", "response": "flat", "weight": 3e-3, "steps": 25}),
             }
             result, seconds = common.timed(jsas.tasks.deconvolve, recording, grid, **choices)
             found = {**common.scores(result.scene, shown[scene]), "held-out (dB)": result.settings["held_out_db"]}

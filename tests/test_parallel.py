@@ -79,7 +79,7 @@ def test_a_slurm_task_uses_the_gpus_that_it_was_given(visible, tasks, more, own)
 def test_two_processes_each_read_their_own_pings_and_one_writes(here):
     recording = rigs.recorded().keeping(np.arange(60) != 7)
     io.write_recording("scan.h5", recording)
-    job = " ".join(["fill scan.h5 --reflectivity=positive --prior=tv --weight=3e-3 --response=flat", *rigs.FLAGS])
+    job = " ".join(["fill scan.h5 --reflectivity=positive --prior=tv --weight=3e-3 --steps=75", *rigs.FLAGS])
     both = f"--coordinator={address()} --processes=2 --checkpoint=saved --checkpoint_every=60"
     processes = [
         rigs.python("-c", SPY, f"{job} {both} --process_id={k} --out=two.h5", JAX_PLATFORMS="cpu") for k in (0, 1)

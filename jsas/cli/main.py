@@ -79,6 +79,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # at once, also inside a kernel; `io.writing` removes any draft
     try:
         run(sys.argv[1:])
+        sys.stdout.flush()
     except JsasError as error:
         _fail(str(error), 143 if isinstance(error, Stopped) else 1)
     except BrokenPipeError:  # the reader has left, as `head` does; a normal exit would try to flush again

@@ -10,7 +10,7 @@ from scipy import io as matlab
 
 import jsas
 from jsas import io
-from jsas.cli import main
+from jsas.cli import demo, main
 from tests import oracle, rigs
 
 
@@ -33,6 +33,11 @@ def test_each_command_shows_only_its_own_flags(capsys):
         run(f"{name} --help")
         text = capsys.readouterr().out
         assert ("--solve" in text, "--psf" in text) == (name == "focus", name == "deconvolve")
+
+
+def test_a_closed_pipe_gives_no_traceback():
+    code = "import os; from jsas.cli import main; r, w = os.pipe(); os.close(r); os.dup2(w, 1); main.main()"
+    assert rigs.finish(rigs.python("-c", code, "--help", PYTHONUNBUFFERED=""), 141) == ""
 
 
 def test_a_failure_is_one_message_with_no_traceback(here):
@@ -199,7 +204,10 @@ def test_refusals_leave_everything_as_it_was(scan, line, words):
     assert before == {path: path.read_bytes() for path in Path().iterdir()}
 
 
-def test_the_demo_improves_on_delay_and_sum_and_on_the_kept_pings(here, capsys):
+def test_the_demo_improves_on_delay_and_sum_and_on_the_kept_pings(here, capsys, monkeypatch):
+    sonar = rigs.circle()  # whose programs other tests compile too
+    monkeypatch.setattr(demo.synthetic, "turntable", lambda: sonar)
+    monkeypatch.setattr(demo, "STEP", 3)
     run("demo --pixels=32")
     scores = [float(line.split(": ")[-1].split()[0]) for line in capsys.readouterr().out.splitlines() if "SSIM" in line]
     assert min(scores[1:3]) > scores[0] + 2 and scores[4] > scores[3] + 5 and Path("demo.png").exists()

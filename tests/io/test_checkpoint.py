@@ -88,7 +88,7 @@ def test_a_folder_is_marked_locked_local_and_never_tidied(here):
 @pytest.mark.parametrize("method", ["physical", "insas"])
 def test_a_resumed_fill_is_the_same_bit_for_bit(tmp_path, method):
     def fill(monitor=None):
-        options = {"steps": 90} if method == "insas" else {}
+        options = {"steps": 90} if method == "insas" else {"reflectivity": "complex"}
         return tasks.fill(
             rigs.recorded().keeping(np.arange(60) % 3 == 0), rigs.GRID, method, monitor=monitor, **options
         )

@@ -79,7 +79,7 @@ def test_whole_programs_compile_for_real_cards():
     if not (compiler := Path(sys.prefix, "gpu-compiler")).exists():
         pytest.skip("`make test` installs the GPU compiler, on Linux")
     paths = os.pathsep.join(map(str, (rigs.ROOT, compiler)))
-    process = rigs.python("-m", "tests.kernels.compile_for_cards", JAX_PLATFORMS="cpu", PYTHONPATH=paths)
+    process = rigs.python("-m", "tests.kernels.compile_for_cards", JAX_PLATFORMS="cpu", PYTHONPATH=paths, XLA_FLAGS="")
     lines = rigs.finish(process).splitlines()
     found = {
         name: (kernels, int(size)) for name, kernels, size in (x.split(",")[1:] for x in lines if x[:5] == "case,")

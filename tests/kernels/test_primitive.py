@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import jsas
+from jsas.kernels import model
 from tests import oracle, rigs
+
+
+@pytest.mark.parametrize(("degree", "limit"), [(4, 5e-5), (6, 1e-6)])
+def test_the_polynomial_phasor_is_the_complex_exponential(degree, limit):
+    cycles = np.random.default_rng(0).uniform(-50, 50, 10**4).astype(np.float32)
+    cosine, sine = model.phasor(np, cycles, degree)
+    assert abs(cosine + 1j * sine - np.exp(2j * np.pi * cycles.astype(float))).max() < limit
 
 
 def test_vmap_over_scenes_and_over_sonars():

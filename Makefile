@@ -2,15 +2,18 @@ PYTHON ?= python3
 CUDA ?= cuda13
 BIN := .venv/bin
 
-.PHONY: demo test lint gpu
+.PHONY: demo test test-slow lint gpu
 
 demo: .venv/installed
 	$(BIN)/jsas demo
 
 # Most of the tests' time would go on optimising programs that run for a moment. `make test XLA_FLAGS=` does optimise.
-test: export XLA_FLAGS = --xla_backend_optimization_level=0
+test test-slow: export XLA_FLAGS = --xla_backend_optimization_level=0
 test: .venv/installed-dev $(if $(filter Linux,$(shell uname)),.venv/gpu-compiler)
-	$(BIN)/pytest -n 2 --dist=worksteal -q
+	$(BIN)/pytest -n 2 --dist=worksteal -q -m 'not slow'
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist=worksteal -q -m slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

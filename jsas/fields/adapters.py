@@ -1,6 +1,7 @@
 """Lets an NNX module stand where a Linen one does, and describes either, so that a saved field can be matched to it."""
 
 import dataclasses
+import sys
 from typing import Any
 
 import flax.linen as nn
@@ -72,9 +73,8 @@ def name(module: Any) -> str:
 
 def from_nnx(module: Any) -> tuple[Nnx, dict[str, Any]]:
     """The adapter, and the module's present variables."""
-    from flax import nnx
-
-    if not isinstance(module, nnx.Module):
+    nnx = sys.modules.get("flax.nnx")  # whoever made such a module has imported it, which not every JAX allows
+    if nnx is None or not isinstance(module, nnx.Module):
         raise InputError(f"a field is a Linen or NNX module, already built, not {module!r}. Give one, or a name.")
     graph, *states = nnx.split(module, nnx.Param, ...)
     flat = [jax.tree.flatten_with_path(state) for state in states]

@@ -204,6 +204,7 @@ def test_refusals_leave_everything_as_it_was(scan, line, words):
     assert before == {path: path.read_bytes() for path in Path().iterdir()}
 
 
+@pytest.mark.slow
 def test_the_demo_improves_on_delay_and_sum_and_on_the_kept_pings(here, capsys, monkeypatch):
     sonar = rigs.circle()  # whose programs other tests compile too
     monkeypatch.setattr(demo.synthetic, "turntable", lambda: sonar)

@@ -32,6 +32,7 @@ def test_a_ring_is_simulated_fitted_with_its_hole_exported_and_scored(here, caps
     assert re.search("Chamfer.*IoU", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_default_volume_of_a_sphere_beats_delay_and_sum_and_marks_its_unseen_base():
     track = np.concatenate([jsas.circular_track(18, height=z) for z in np.linspace(0.05, 0.45, 5)])
     truth, grid = jsas.solids.mesh("sphere"), jsas.Grid.from_extent(SIDE, SIDE, (25,) * 3, SIDE)
@@ -46,6 +47,7 @@ def test_the_default_volume_of_a_sphere_beats_delay_and_sum_and_marks_its_unseen
     assert result.mesh.seen[height < -0.025].mean() < 0.1
 
 
+@pytest.mark.slow
 def test_in_a_plane_it_is_a_closed_outline_unless_the_grid_cuts_it():
     sonar, grid = synthetic.turntable(60, height=0.0), jsas.Grid.from_extent(SIDE, SIDE, (51, 51))
     x, y = np.moveaxis(np.asarray(grid.positions), -1, 0)[:2]

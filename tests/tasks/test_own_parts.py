@@ -1,10 +1,11 @@
 """A user's own field, prior, loss and forward model are really used, and what is not understood is refused."""
 
+import functools
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import jsas
 from jsas import io, metrics, tasks
@@ -24,16 +25,23 @@ class Ramp(nn.Module):
         return nn.Dense(1)(coordinates**self.power)
 
 
-class Plane(nnx.Module):
-    def __init__(self, power=1):
-        self.power, self.layer = power, nnx.Linear(2, 1, rngs=nnx.Rngs(0))
+@functools.cache
+def nnx_class():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # that of Flax 0.12.12 does not import on jax 0.12.2
 
-    def __call__(self, coordinates):
-        return self.layer(coordinates**self.power)
+    class Plane(nnx.Module):
+        def __init__(self, power=1):
+            self.power, self.layer = power, nnx.Linear(2, 1, rngs=nnx.Rngs(0))
+
+        def __call__(self, coordinates):
+            return self.layer(coordinates**self.power)
+
+    return Plane
 
 
-@pytest.mark.parametrize("make", [Ramp, Plane])
-def test_an_own_field_is_fitted_saved_and_matched(make, tmp_path):
+@pytest.mark.parametrize("kind", ["linen", "nnx"])
+def test_an_own_field_is_fitted_saved_and_matched(kind, tmp_path):
+    make = Ramp if kind == "linen" else nnx_class()
     result = tasks.deconvolve(
         tasks.image(RECORDING, GRID), method="inr", field=make(), steps=5, reflectivity="positive"
     )

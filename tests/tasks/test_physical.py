@@ -34,7 +34,7 @@ def test_results_scale_with_the_input(scale):
     assert oracle.error_db(scaled.scene / scale, plain.scene) < -30
 
 
-@pytest.mark.parametrize("level", [0, 1])
+@pytest.mark.parametrize("level", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_noise_alone_or_an_empty_scene_is_left_as_it_is(level):
     recording = jsas.Recording.create(level * rigs.noise((60, 256)).real, rigs.circle())
     result = tasks.deconvolve(recording, GRID)
@@ -48,12 +48,14 @@ def test_at_0_db_snr():
     assert gain(rigs.recorded(0), rigs.blocks())[0] > 5
 
 
+@pytest.mark.slow
 def test_a_target_partly_outside_the_grid():
     wide = jsas.Grid.from_extent((-0.047, 0.015), (-0.031, 0.031), (32, 32))
     recording = synthetic.record(rigs.blocks(), wide, rigs.circle(), 20)
     assert gain(recording, np.pad(rigs.blocks()[:, 8:], ((0, 0), (0, 8))))[0] > 5
 
 
+@pytest.mark.slow
 def test_a_straight_track():
     sonar = rigs.circle(tx=jsas.straight_track(60, (-0.3, -0.82, 0.25), (0.3, -0.82, 0.25)))
     assert gain(rigs.recorded(sonar=sonar), rigs.blocks())[0] > 0

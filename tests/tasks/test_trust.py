@@ -61,7 +61,9 @@ def test_echoes_from_outside_do_not_pile_up_on_the_border():
     assert scene[PLACES].min() > 0.5 and max(scene[[0, -1]].max(), scene[:, [0, -1]].max()) < 0.2
 
 
-@pytest.mark.parametrize("kept", [missing.every(60, 3), missing.gap(np.arange(60) * 6.0, 30, 90)])
+@pytest.mark.parametrize(
+    "kept", [missing.every(60, 3), pytest.param(missing.gap(np.arange(60) * 6.0, 30, 90), marks=pytest.mark.slow)]
+)
 def test_filling_reports_the_error_that_it_makes(kept):
     recording = rigs.recorded(20, 0.2 * rigs.noise(GRID.shape) + rigs.blocks())
     result = tasks.fill(recording.keeping(kept), GRID)

@@ -46,8 +46,13 @@ class Data:
     mask: Bool[np.ndarray, " *shape"] | None
     responses: dict[str, Inexact[Array, " taps"]]
 
-    def operator(self, grid: Grid, aspect: bool, response: str, delay: float = 0.0, real: bool = False) -> Operator:
-        """From a scene on `grid` to `target`. Its echoes come `delay` seconds late; a `real` scene has no phase."""
+    def operator(
+        self, grid: Grid, aspect: bool, response: str, delay: float = 0.0, real: bool = False, rough: bool = False
+    ) -> Operator:
+        """From a scene on `grid` to `target`. Its echoes come `delay` seconds late; a `real` scene has no phase.
+
+        `rough` is as for `simulating`.
+        """
         raise NotImplementedError
 
     def folds(self, seed: int, filling: bool = False) -> search.Folds:
@@ -55,13 +60,16 @@ class Data:
         raise NotImplementedError
 
 
-def simulating(grid: Grid, sonar: Sonar, aspect: bool, whole: Sonar | None = None) -> Operator:
-    """The quickest operator for a plain scene, or an aspect-dependent one. A traced sonar cannot be planned for."""
+def simulating(grid: Grid, sonar: Sonar, aspect: bool, whole: Sonar | None = None, rough: bool = False) -> Operator:
+    """The quickest operator for a plain scene, or an aspect-dependent one. A traced sonar cannot be planned for.
+
+    Only a scene that is sure to be `rough` is factorised. A smooth one's echoes nearly cancel, and the errors do not.
+    """
     if aspect:
         return operators.AspectDependent.create(grid, sonar, whole)
     if traced(sonar, grid):
         return operators.Simulate(grid, sonar)
-    if fast := operators.Factorised.create(grid, sonar, None, LEAST_WORK):
+    if rough and (fast := operators.Factorised.create(grid, sonar, None, LEAST_WORK)):
         return fast
     kept, gathering = coarse.plan(grid, sonar)
     return operators.Simulate(kept, sonar) @ gathering if gathering else operators.Simulate(grid, sonar)
@@ -106,7 +114,9 @@ class Echoes(Data):
         heard = operators.Function(self.forward, (grid, whole)) if self.forward else simulating(grid, whole, aspect)
         return Filter(self.responses[response]) @ heard
 
-    def operator(self, grid: Grid, aspect: bool, response: str, delay: float = 0.0, real: bool = False) -> Operator:
+    def operator(
+        self, grid: Grid, aspect: bool, response: str, delay: float = 0.0, real: bool = False, rough: bool = False
+    ) -> Operator:
         """See `Data`."""
         if self.forward:
             rows = pings.measured_rows(self.recording)
@@ -115,7 +125,7 @@ class Echoes(Data):
             )
         else:
             late = self.sonar.replace(start_time=self.sonar.start_time - delay)
-            heard = Filter(self.responses[response]) @ simulating(grid, late, aspect, self.recording.sonar)
+            heard = Filter(self.responses[response]) @ simulating(grid, late, aspect, self.recording.sonar, rough)
         heard = Filter(self.whitener) @ heard
         return heard if np.iscomplexobj(self.target) else operators.RealPart() @ heard
 
@@ -234,15 +244,17 @@ class Spectrum(Data):
             _imaging(grid, sonar, image.weighting) if sonar else None,
         )
 
-    def blur(self, grid: Grid, aspect: bool) -> Operator:
+    def blur(self, grid: Grid, aspect: bool, rough: bool = False) -> Operator:
         """From a scene to its image."""
         if self.sonar is None or self.imaging is None:
             return operators.Convolve(self.kernel)  # type: ignore[arg-type]
-        return self.imaging @ simulating(grid, self.sonar, aspect)
+        return self.imaging @ simulating(grid, self.sonar, aspect, rough=rough)
 
-    def operator(self, grid: Grid, aspect: bool, response: str, delay: float = 0.0, real: bool = False) -> Operator:
+    def operator(
+        self, grid: Grid, aspect: bool, response: str, delay: float = 0.0, real: bool = False, rough: bool = False
+    ) -> Operator:
         """See `Data`."""
-        whitened = self.whiten @ self.blur(grid, aspect)
+        whitened = self.whiten @ self.blur(grid, aspect, rough)
         return Align(self.target) @ whitened if real else whitened
 
     def matched(self, predicted: Complex[Array, " *shape"]) -> Complex[Array, " *shape"]:

@@ -151,7 +151,7 @@ def pose(
     linear = choice.loss is None and not getattr(data, "forward", None)
     adaptive = isinstance(prior, priors.Adaptive) and field.is_pixels and linear
 
-    operator = data.operator(grid, choice.aspect, choice.response, choice.delay, choice.real and not adaptive)
+    operator = data.operator(grid, choice.aspect, choice.response, choice.delay, choice.real and not adaptive, adaptive)
     turn = jnp.float32(1) if getattr(data, "forward", None) else jnp.exp(1j * jnp.float32(choice.phase))
     like = np.broadcast_to(True if support is None else support, looks + grid.shape).astype(
         np.float32 if choice.real else np.complex64

@@ -75,7 +75,9 @@ def _as_pings(own: Fans, apex: Array, wavenumber: Array, shape: Shape) -> dict[s
 
 
 class Factorised(Simulate):
-    """`simulate` and `backproject` to within -50 dB, at a fraction of their cost. Its geometry is fixed.
+    """`simulate` and `backproject` to about -50 dB, at a fraction of their cost. Its geometry is fixed.
+
+    That holds for points and speckle. A smooth scene's echoes nearly cancel, and the errors do not.
 
     Attributes:
       wavenumber: of the band's middle, cycles in a metre.

@@ -65,9 +65,18 @@ def test_factorised_sums_match_the_direct_ones_and_are_an_exact_pair(name):
 
 def test_a_fit_takes_the_factorised_sum_and_its_gradient_is_the_direct_one():
     grid, sonar, _ = cases("circle")
-    fast, echoes = data.simulating(grid, sonar, False), rigs.noise((sonar.pings, sonar.samples))
+    fast, echoes = data.simulating(grid, sonar, False, rough=True), rigs.noise((sonar.pings, sonar.samples))
     assert isinstance(fast, Factorised)
     assert oracle.error_db(fast.adjoint(echoes, rigs.noise(grid.shape)), jsas.backproject(echoes, grid, sonar)) < -50
+
+
+def test_a_fit_of_a_smooth_scene_has_the_direct_sums_echoes():
+    track = jsas.straight_track(512, (-0.4, -1.5, 0.4), (0.4, -1.5, 0.4))
+    sonar = synthetic.turntable(tx=track, samples=600, start_time=7e-3)
+    grid = jsas.Grid.from_extent((-0.2, 0.2), (-0.2, 0.2), (256, 200))
+    disc = (np.hypot(grid.x, grid.y[:, None]) < 0.16).astype(np.float32)
+    assert Factorised.create(grid, sonar, least_work=data.LEAST_WORK)
+    assert oracle.error_db(data.simulating(grid, sonar, False)(disc), jsas.simulate(disc, grid, sonar)) < -40
 
 
 @pytest.mark.parametrize("kind", ["monostatic", "bistatic", "map", "moving"])

@@ -63,9 +63,9 @@ def families(work: int) -> dict[str, tuple[str, list[str]]]:
                 "focus in.h5 --out=focused.h5",
             ],
         ),
-        "solid": (
-            f"sphere --track=rings --pings={3 * work} --snr=20",
-            [f"{own} in.h5 --out={own[:4]}.h5" for own in ("image", "deconvolve --reflectivity=surface")],
+        "volume": (
+            f"sphere --track=rings --pings={round(23 * root)}",
+            [f"image in.h5 --pixels={','.join([str(round(53 * root ** (2 / 3)))] * 3)} --out=image.h5"],
         ),
         "fit": (
             f"target --snr=20 --pings={round(67 * root)} {_square(43 * root, 2e-3)}",

@@ -7,7 +7,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/jsas demo
 
-# Most of the tests' time would go on optimising programs that run for a moment. `make test XLA_FLAGS=` does optimise.
+# Optimising programs that run for only a moment costs more than it saves. `make test XLA_FLAGS=` does optimise.
 test test-slow: export XLA_FLAGS = --xla_backend_optimization_level=0
 test: .venv/installed-dev $(if $(filter Linux,$(shell uname)),.venv/gpu-compiler)
 	$(BIN)/pytest -n 2 --dist=worksteal -q -m 'not slow'

@@ -10,7 +10,9 @@ from jsas.cli import hosts, main
 from tests import oracle, rigs
 
 
-@pytest.mark.parametrize("part", ["operators", "division", "panels", "fits", "own_pmap"])
+@pytest.mark.parametrize(
+    "part", ["operators", "division", "panels", pytest.param("fits", marks=pytest.mark.slow), "own_pmap"]
+)
 def test_four_devices_give_what_one_gives(part):
     process = rigs.python("-m", "tests.several_devices", part, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4")
     assert "agreed" in rigs.finish(process)

@@ -48,6 +48,7 @@ def test_strip_map_targets_reach_their_theoretical_resolution(here):
     assert row["peak"] == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_sweep_is_sharded_survives_a_failure_and_repeats_nothing(here):
     shutil.copy(rigs.ROOT / "data/can.h5", here)
     sweep = ["sweep", "--vary=method=clip bogus wiener", "--truth=can.h5", "--shards=2", "--out=runs"]

@@ -128,6 +128,7 @@ def longest_piece(values):
     return np.bincount(ndimage.label(lit, np.ones((3, 3)))[0].ravel())[1:].max() / lit.sum(), lit.mean()
 
 
+@pytest.mark.slow
 def test_the_real_cut_out_is_one_thin_unbroken_outline(data):
     scene, grid = data / "airsas/cutout_20k", jsas.Grid.from_extent((-0.06, 0.06), (-0.13, 0.11), (81, 161))
     recording = jsas.io.read_recording(scene, background=f"{scene}_background", channel=[1])

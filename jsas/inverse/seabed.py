@@ -53,7 +53,8 @@ def _clipped(sizes: np.ndarray) -> np.ndarray:
 
 def _is_speckle(sizes: np.ndarray) -> bool:
     """Once clipped, its mean is 0.9 of its RMS. That of a few targets and their sidelobes is far less."""
-    return bool(_clipped(sizes).mean() > 0.75 * np.sqrt((_clipped(sizes) ** 2).mean()))
+    sizes = _clipped(sizes)
+    return bool(sizes.mean() > 0.75 * np.sqrt((sizes**2).mean()))
 
 
 def fills(image: Image) -> bool:

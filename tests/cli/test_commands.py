@@ -10,7 +10,7 @@ from scipy import io as matlab
 
 import jsas
 from jsas import io
-from jsas.cli import demo, main
+from jsas.cli import main
 from tests import oracle, rigs
 
 
@@ -205,10 +205,7 @@ def test_refusals_leave_everything_as_it_was(scan, line, words):
 
 
 @pytest.mark.slow
-def test_the_demo_improves_on_delay_and_sum_and_on_the_kept_pings(here, capsys, monkeypatch):
-    sonar = rigs.circle()  # whose programs other tests compile too
-    monkeypatch.setattr(demo.synthetic, "turntable", lambda: sonar)
-    monkeypatch.setattr(demo, "STEP", 3)
+def test_the_demo_improves_on_delay_and_sum_and_on_the_kept_pings(here, capsys):
     run("demo --pixels=32")
     scores = [float(line.split(": ")[-1].split()[0]) for line in capsys.readouterr().out.splitlines() if "SSIM" in line]
     assert min(scores[1:3]) > scores[0] + 2 and scores[4] > scores[3] + 5 and Path("demo.png").exists()

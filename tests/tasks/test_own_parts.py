@@ -1,7 +1,5 @@
 """A user's own field, prior, loss and forward model are really used, and what is not understood is refused."""
 
-import functools
-
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +23,6 @@ class Ramp(nn.Module):
         return nn.Dense(1)(coordinates**self.power)
 
 
-@functools.cache
 def nnx_class():
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # that of Flax 0.12.12 does not import on jax 0.12.2
 
